@@ -1,0 +1,46 @@
+"""Config keys that both projects' YAML files use."""
+
+import torch
+from detectron2.config import CfgNode
+
+
+def add_common_config(cfg: CfgNode) -> None:
+    """Add the shared keys. A second call changes nothing, so the projects can share a config."""
+    if "OPTIMIZER" in cfg.SOLVER:
+        return
+    if not torch.cuda.is_available() and cfg.MODEL.DEVICE == "cuda":
+        cfg.MODEL.DEVICE = "cpu"
+
+    # densedet's trainer reads the keys below; detectron2's DefaultTrainer doesn't.
+    # --data and --val-data. When set, they take the place of DATASETS.TRAIN and DATASETS.TEST.
+    cfg.DATASETS.PATH = ""
+    cfg.DATASETS.VAL_PATH = ""
+
+    # Enlarge the input sizes until the data's small objects are OBJECT_SIZE pixels across,
+    # but by no more than MAX_SCALE, and not past the size of the images.
+    cfg.INPUT.AUTO_SIZE = CfgNode({"ENABLED": False, "OBJECT_SIZE": 20.0, "MAX_SCALE": 3.0})
+
+    # "SGD" or "ADAMW".
+    cfg.SOLVER.OPTIMIZER = "SGD"
+    # The length of the run in minutes of training steps, or else in passes over the training
+    # set. With both at 0 it is MAX_ITER. STEPS keep their places relative to MAX_ITER.
+    cfg.SOLVER.MINUTES = 0.0
+    cfg.SOLVER.EPOCHS = 0.0
+    # The warm-up ends after this share of the run, if that comes before WARMUP_ITERS.
+    cfg.SOLVER.MAX_WARMUP_SHARE = 0.1
+    # Multiplies the learning rate of the bottom-up network.
+    cfg.SOLVER.BACKBONE_LR_FACTOR = 1.0
+    # With CLIP_TYPE "norm", clip the norm of all gradients together and not of each parameter's.
+    cfg.SOLVER.CLIP_GRADIENTS.GLOBAL = False
+    # Switch AMP.ENABLED on where the hardware has fast half precision.
+    cfg.SOLVER.AMP.AUTO = True
+    # Save after this many minutes, if that comes before CHECKPOINT_PERIOD. 0: by the period only.
+    cfg.SOLVER.CHECKPOINT_MINUTES = 5.0
+    cfg.SOLVER.CHECKPOINTS_KEPT = 2
+    # Stop after this many validations in a row without a new best AP. 0: never.
+    cfg.SOLVER.PATIENCE = 0
+
+    # With EVAL_PERIOD 0, validate as often as fits into this share of the training time.
+    cfg.TEST.TIME_SHARE = 0.15
+    # Also measure AP on this many training images at each validation (DSFPN's Figure 7).
+    cfg.TEST.TRAIN_IMAGES = 0
