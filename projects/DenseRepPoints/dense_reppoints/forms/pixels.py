@@ -1,0 +1,22 @@
+"""Steps on a mask's pixels that several samplers share."""
+
+import cv2
+import numpy as np
+from torch import Tensor
+
+
+def trim(mask: Tensor) -> tuple[np.ndarray, tuple[int, int, int, int]]:
+    """A boolean mask cut to its box, as contiguous bytes, and that box as (x, y, width, height)."""
+    pixels = mask.contiguous().numpy().view(np.uint8)
+    x, y, width, height = cv2.boundingRect(pixels) if pixels.size else (0, 0, 0, 0)
+    return np.ascontiguousarray(pixels[y : y + height, x : x + width]), (x, y, width, height)
+
+
+def resize(crop: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Resample a mask of 0 and 1 bytes bilinearly. It never becomes empty."""
+    resized = cv2.resize(crop, (width, height), interpolation=cv2.INTER_LINEAR_EXACT)
+    if not cv2.countNonZero(resized):
+        # The mask is thinner than the new pixels and slipped between them.
+        y, x = np.nonzero(crop)
+        resized[y * height // crop.shape[0], x * width // crop.shape[1]] = 1
+    return resized
