@@ -1,0 +1,1 @@
+"""One reader for each format. All yield :class:`densedet.data.labels.Labels`."""

@@ -1,0 +1,188 @@
+"""Reads images, for training and prediction alike: upright, with three channels of 8 bits."""
+
+import os
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from detectron2.utils.file_io import PathManager
+from PIL import ExifTags, Image
+
+from densedet.errors import UserError
+
+from .limits import MAX_PIXELS
+
+IMAGE_SUFFIXES = frozenset(
+    {".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpeg", ".jpg", ".mpo"}
+    | {".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
+# Pillow goes by a file's content, and would hand some other formats to outside programs.
+_FORMATS = sorted(
+    {name for suffix, name in Image.registered_extensions().items() if suffix in IMAGE_SUFFIXES}
+    & set(Image.OPEN)
+)
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_END_MARKERS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+
+ImagePath = str | os.PathLike[str]
+
+
+class Header(NamedTuple):
+    """An image's upright size, and whether its EXIF orientation swaps the stored sides."""
+
+    width: int
+    height: int
+    turned: bool
+
+
+def read_image(source: ImagePath | Image.Image) -> np.ndarray:
+    """A file or a PIL image as a (H, W, 3) BGR array of uint8, turned as its EXIF data says.
+
+    Raises:
+        UserError: if the file is missing, damaged or too large.
+    """
+    if isinstance(source, Image.Image):
+        return cv2.cvtColor(np.asarray(_upright_rgb(source)), cv2.COLOR_RGB2BGR)
+    with _open(source) as image:
+        return read_image(image)
+
+
+def read_window(
+    path: ImagePath, window: tuple[int, int, int, int], size: tuple[int, int], draft: bool = False
+) -> np.ndarray:
+    """Part of an upright image as RGB, resampled as detectron2's ``ResizeTransform`` does.
+
+    Args:
+        window: (x0, y0, x1, y1).
+        size: the result's (width, height).
+        draft: let a JPEG decoder skip detail that is at least twice as fine as the result's.
+    """
+    with _open(path) as image:
+        orientation, (width, height, _) = _orientation(image), _header(image)
+        reduction = min((window[2] - window[0]) // size[0], (window[3] - window[1]) // size[1]) // 2
+        scale = 1.0
+        if draft and reduction > 1:
+            stored_width = image.width
+            wanted = max(image.width // reduction, 1), max(image.height // reduction, 1)
+            if drafted := image.draft(None, wanted):
+                scale = drafted[1][2] / stored_width
+        rgb = _upright_rgb(image)
+        # A draft's last stored row and column are fractions, and a turn may bring them first.
+        x = rgb.width - width * scale if orientation in (2, 3, 6, 7) else 0
+        y = rgb.height - height * scale if orientation in (3, 4, 7, 8) else 0
+        x0, y0, x1, y1 = (edge * scale for edge in window)
+        box = x + x0, y + y0, x + x1, y + y1
+        return np.asarray(rgb.resize(size, Image.Resampling.BILINEAR, box))
+
+
+def read_header(path: ImagePath) -> Header:
+    """An image's size, after a check that the file is whole. A usual file is not decoded."""
+    with _open(path) as image:
+        header = _header(image)
+        if not _ends_properly(image):
+            # Cameras append videos and maker's data to their photos, so only decoding can tell.
+            image.draft(None, (1, 1))
+            image.load()
+        return header
+
+
+@contextmanager
+def _open(path: ImagePath) -> Iterator[Image.Image]:
+    too_large = UserError(f"{path}: more than the limit of {MAX_PIXELS:,} pixels")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Pillow's, about sizes and odd EXIF data
+            with Image.open(_local(path), formats=_FORMATS) as image:
+                if image.width * image.height > MAX_PIXELS:
+                    raise too_large
+                yield image
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except Image.UnidentifiedImageError:
+        raise UserError(f"{path}: not an image in a known format") from None
+    except (OSError, SyntaxError, ValueError, struct.error, cv2.error) as error:
+        raise UserError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _local(path: ImagePath) -> str:
+    # A data set registered in Python may name its images through one of iopath's handlers.
+    name = os.fspath(path)
+    return PathManager.get_local_path(name) if "://" in name else name
+
+
+def _orientation(image: Image.Image) -> int:
+    if image.format == "TIFF":  # Pillow turns these itself
+        return 1
+    # The base class's method, since the PNG class's decodes the pixels to look behind them.
+    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+
+
+def _header(image: Image.Image) -> Header:
+    if _orientation(image) in (5, 6, 7, 8):
+        return Header(image.height, image.width, True)
+    return Header(image.width, image.height, False)
+
+
+def _ends_properly(image: Image.Image) -> bool:
+    if image.format in ("WEBP", "AVIF"):  # their decoders look the file over on opening
+        return True
+    file = image.fp  # type: ignore[attr-defined]
+    size = file.seek(0, os.SEEK_END)
+    if marker := _END_MARKERS.get(image.format or ""):
+        file.seek(-len(marker), os.SEEK_END)
+        return file.read() == marker
+    if image.format == "BMP":
+        file.seek(2)
+        return 0 < int.from_bytes(file.read(4), "little") <= size
+    if image.format == "TIFF":
+        tags, tag = image.tag_v2, ExifTags.Base  # type: ignore[attr-defined]
+        starts = tags.get(tag.StripOffsets) or tags.get(tag.TileOffsets, ())
+        lengths = tags.get(tag.StripByteCounts) or tags.get(tag.TileByteCounts, ())
+        return 0 < max(map(sum, zip(starts, lengths, strict=False)), default=0) <= size
+    return False
+
+
+def _upright_rgb(image: Image.Image) -> Image.Image:
+    turn = _UPRIGHT.get(_orientation(image))
+    if image.mode.startswith(("I", "F")):
+        image = Image.fromarray(_to_8_bits(np.asarray(image)))
+    elif _has_deep_colour(image):
+        encoded = np.fromfile(image.filename, np.uint8)  # type: ignore[attr-defined]
+        # OpenCV, like Pillow, turns a TIFF whatever it is told.
+        flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+        if (pixels := cv2.imdecode(encoded, flags)) is None:
+            raise OSError("the image is damaged")
+        image = Image.fromarray(_to_8_bits(pixels[..., ::-1]))
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    return image if turn is None else image.transpose(turn)
+
+
+def _has_deep_colour(image: Image.Image) -> bool:
+    """Whether Pillow would keep only the high bytes, which are nearly black in 12-bit data."""
+    tiles = getattr(image, "tile", None)
+    return bool(tiles and getattr(image, "filename", None) and ";16" in str(tiles[0][3]))
+
+
+def _to_8_bits(pixels: np.ndarray) -> np.ndarray:
+    """Scale by the depth in use: the least of 8, 10, 12, ... bits that holds the pixels."""
+    if pixels.dtype.kind == "f":
+        pixels = np.nan_to_num(pixels, posinf=0, neginf=0)
+    if pixels.min() < 0:
+        pixels = pixels.astype(np.float32) - pixels.min()
+    if pixels.dtype.kind == "f" and pixels.max() <= 1:
+        return np.rint(pixels * 255).astype(np.uint8)
+    bits = max(8, int(pixels.max()).bit_length())
+    return (pixels // 2 ** (bits + bits % 2 - 8)).astype(np.uint8)
