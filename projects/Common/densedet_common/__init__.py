@@ -1,0 +1,18 @@
+"""What Dense RepPoints and DSFPN share. Importing it loads the kernels and registers ``hf://``."""
+
+from .config import add_common_config
+from .extension import built_devices, require_determinism, require_kernels
+from .layers import accelerate
+from .masks import CroppedMasks
+from .weights import WeightsUnavailableError, rename_resnet_weights
+
+__all__ = [
+    "CroppedMasks",
+    "WeightsUnavailableError",
+    "accelerate",
+    "add_common_config",
+    "built_devices",
+    "rename_resnet_weights",
+    "require_determinism",
+    "require_kernels",
+]

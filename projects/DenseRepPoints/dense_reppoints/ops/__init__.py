@@ -1,0 +1,14 @@
+"""Checked, differentiable functions over the compiled kernels."""
+
+from .chamfer import chamfer_distance
+from .group_pool import group_pool, ragged_group_pool
+from .sample_fields import sample_fields
+from .sample_linear import sample_linear
+
+__all__ = [
+    "chamfer_distance",
+    "group_pool",
+    "ragged_group_pool",
+    "sample_fields",
+    "sample_linear",
+]
