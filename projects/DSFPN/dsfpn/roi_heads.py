@@ -17,6 +17,7 @@ from densedet_common import accelerate
 from .backbone import lateral_name
 from .box_head import decouple
 from .config import check_config
+from .pooler import accelerate_pooler
 
 Features = dict[str, Tensor]
 Losses = dict[str, Tensor]
@@ -53,6 +54,9 @@ class DSFPNROIHeads(StandardROIHeads):
         self.box_loss_weight = box_loss_weight
         self.mask_loss_weight = mask_loss_weight
         accelerate(self)
+        accelerate_pooler(self.box_pooler, channels_last=False)
+        if self.mask_on:
+            accelerate_pooler(self.mask_pooler, channels_last=True)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:

@@ -1,0 +1,3 @@
+_BASE_: "Base-DSFPN.yaml"
+MODEL:
+  WEIGHTS: "detectron2://ImageNetPretrained/MSRA/R-50.pkl"

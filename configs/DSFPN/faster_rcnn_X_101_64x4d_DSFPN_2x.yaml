@@ -1,0 +1,4 @@
+_BASE_: "faster_rcnn_X_101_64x4d_DSFPN_1x.yaml"
+SOLVER:
+  STEPS: (240000, 320000)
+  MAX_ITER: 360000
