@@ -3,7 +3,7 @@
 import os
 import pickle
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -18,6 +18,8 @@ from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 from detectron2.utils.file_io import PathManager
 from torch import Tensor, nn
+
+import dsfpn
 
 from .errors import UserError
 
@@ -36,12 +38,14 @@ class Description:
         class_names: in the order of the model's outputs.
         category_ids: each class's id in the training set's annotations.
         score_threshold: the threshold of best F1 on the validation set, if there was one.
+        trained_on: the training set's fingerprint, by which evaluation knows to keep off it.
     """
 
     config: dict[str, Any]
     class_names: list[str]
     category_ids: list[int | str]
     score_threshold: float | None = None
+    trained_on: str | None = None
 
     @classmethod
     def of(
@@ -50,6 +54,7 @@ class Description:
         class_names: Sequence[str],
         category_ids: Sequence[int | str],
         score_threshold: float | None = None,
+        trained_on: str | None = None,
     ) -> "Description":
         """Describe a model, without the NumPy scalars that ``weights_only`` would refuse."""
         return cls(
@@ -57,6 +62,7 @@ class Description:
             [str(name) for name in class_names],
             [i.item() if isinstance(i, np.generic) else i for i in category_ids],
             None if score_threshold is None else float(score_threshold),
+            trained_on,
         )
 
 
@@ -67,6 +73,9 @@ class Mismatch:
     missing: list[str]
     unexpected: list[str]
     reshaped: list[str]
+
+    def without(self, excused: Callable[[str], bool]) -> "Mismatch":
+        return Mismatch(*([n for n in names if not excused(n)] for names in vars(self).values()))
 
     def __bool__(self) -> bool:
         return bool(self.missing or self.unexpected or self.reshaped)
@@ -178,6 +187,7 @@ def create_model(cfg: CfgNode) -> nn.Module:
     except RuntimeError as error:
         raise UserError(f"MODEL.DEVICE is {cfg.MODEL.DEVICE!r}: use cpu or cuda.") from error
     try:
+        dsfpn.check_config(cfg)
         return build_model(cfg)
     except (ValueError, KeyError, AssertionError) as error:
         raise UserError(f"The config describes no valid model: {error}") from error
@@ -189,11 +199,8 @@ def load_model(cfg: CfgNode) -> nn.Module:
         raise UserError("MODEL.WEIGHTS is empty. Set it to a trained checkpoint.")
     checkpoint = read_checkpoint(cfg.MODEL.WEIGHTS, lazy=True)
     model = create_model(cfg)
-    found = load_weights(model, checkpoint)
     # Inference never runs DSFPN's auxiliary heads, so either side may lack them.
-    mismatch = Mismatch(
-        *([n for n in names if ".aux" not in n] for names in asdict(found).values())
-    )
+    mismatch = load_weights(model, checkpoint).without(dsfpn.is_auxiliary)
     if mismatch:
         raise UserError(
             f"{cfg.MODEL.WEIGHTS} doesn't fit the config's model: {mismatch}. Use a trained "

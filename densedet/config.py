@@ -6,6 +6,7 @@ assignment that changed it. The others (defaults, packaged recipes, a checkpoint
 """
 
 import ast
+import copy
 import difflib
 import hashlib
 import os
@@ -23,17 +24,16 @@ from detectron2.data import MetadataCatalog
 
 import dense_reppoints
 import dsfpn
-from densedet_common import add_common_config
 
 from .checkpoint import SUFFIXES, Description, StrPath, read_description
+from .data import add_data_config
 from .errors import UserError
 
 # The ways to state the length of a run, strongest first.
 LENGTH_KEYS = ("SOLVER.MINUTES", "SOLVER.EPOCHS", "SOLVER.MAX_ITER")
 
 _PACKAGED = Path(str(files("densedet_configs")))
-# These belong to the machine and the folder where a checkpoint was trained.
-_NOT_INHERITED = ("MODEL.DEVICE", "OUTPUT_DIR", "DATALOADER.NUM_WORKERS")
+_NOT_INHERITED = ("MODEL.DEVICE", "MODEL.WEIGHTS", "OUTPUT_DIR", "DATALOADER.NUM_WORKERS")
 
 
 def get_config(source: StrPath, opts: Sequence[Any] = ()) -> CfgNode:
@@ -55,6 +55,19 @@ def get_config(source: StrPath, opts: Sequence[Any] = ()) -> CfgNode:
     return cfg
 
 
+def own_copy(config: CfgNode | StrPath) -> CfgNode:
+    """A config to change freely, from anything ``get_config`` takes or from a caller's config."""
+    if not isinstance(config, CfgNode):
+        return get_config(config)
+    # The caller's may lack our keys, or hold values that no one has checked.
+    cfg = _defaults()
+    defaults = flatten(cfg)
+    for key, value in flatten(config.clone()).items():
+        _assign(cfg, key, _convert(value, defaults[key], key) if key in defaults else value)
+    vars(cfg)["history"] = copy.deepcopy(_history(config))
+    return cfg
+
+
 def pair_up(opts: Sequence[Any]) -> dict[str, Any]:
     """``[KEY, VALUE, ...]`` as a dict."""
     if len(opts) % 2:
@@ -67,8 +80,8 @@ def merge(
 ) -> None:
     """Set dotted keys, after checking their names and types."""
     history = _history(cfg)
-    if explicit and any(values.get(key) for key in LENGTH_KEYS):
-        _forget_length(cfg)
+    if explicit:
+        merge(cfg, _superseded(cfg, values), explicit=False)
     known = flatten(cfg)
     for key, given in values.items():
         if key not in known:
@@ -76,8 +89,7 @@ def merge(
             hint = f" Did you mean {guesses[0]}?" if guesses else ""
             raise UserError(f"Unknown config key {key}{where}.{hint}")
         value = _convert(given, known[key], f"{key}{where}")
-        parent, _, leaf = key.rpartition(".")
-        (lookup(cfg, parent) if parent else cfg)[leaf] = value
+        _assign(cfg, key, value)
         if explicit:
             history.explicit.add(key)
         else:
@@ -96,8 +108,18 @@ def preset(cfg: CfgNode, key: str) -> Any:
 
 
 def suggest(cfg: CfgNode, values: Mapping[str, Any]) -> None:
-    """Set those of the keys that the user left alone."""
-    merge(cfg, {k: v for k, v in values.items() if not is_explicit(cfg, k)}, explicit=False)
+    """Change presets. The keys that the user chose keep their values."""
+    chosen = {key: value for key, value in values.items() if is_explicit(cfg, key)}
+    merge(cfg, {key: values[key] for key in values.keys() - chosen}, explicit=False)
+    _history(cfg).explicit.update(chosen)
+    _history(cfg).presets.update(chosen)
+
+
+def inherited_values(cfg: CfgNode, description: Description) -> dict[str, Any]:
+    """A checkpoint's config by dotted keys, less what belonged to its machine and its folder."""
+    # detectron2's versions differ in their keys, and a checkpoint may come from any of them.
+    known = flatten(cfg).keys() - _NOT_INHERITED
+    return {key: value for key, value in flatten(description.config).items() if key in known}
 
 
 def lookup(cfg: CfgNode, key: str) -> Any:
@@ -139,20 +161,32 @@ def _history(cfg: CfgNode) -> _History:
     return vars(cfg)["history"]
 
 
-def _forget_length(cfg: CfgNode) -> None:
-    """Make way for a new length of the run, which replaces any earlier one."""
-    values = {key: preset(cfg, key) for key in LENGTH_KEYS}
-    schedule = ("SOLVER.MAX_ITER", "SOLVER.STEPS")
-    if all(is_explicit(cfg, key) for key in schedule):
-        # Written together, they give the schedule's shape, which the new length stretches.
-        values |= {key: lookup(cfg, key) for key in schedule}
-    merge(cfg, values, explicit=False)
+def _assign(cfg: CfgNode, key: str, value: Any) -> None:
+    *parents, leaf = key.split(".")
+    reduce(lambda node, name: node.setdefault(name, CfgNode()), parents, cfg)[leaf] = value
+
+
+def _superseded(cfg: CfgNode, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Presets for the earlier choices that ``values`` replace: a length, or the data."""
+    presets = {}
+    if any(values.get(key) for key in LENGTH_KEYS):
+        presets |= {key: preset(cfg, key) for key in LENGTH_KEYS}
+        schedule = ("SOLVER.MAX_ITER", "SOLVER.STEPS")
+        if all(is_explicit(cfg, key) for key in schedule):
+            # Written together, they give the schedule's shape, which the new length stretches.
+            presets |= {key: lookup(cfg, key) for key in schedule}
+    if values.get("DATASETS.PATH"):
+        presets |= {"DATASETS.TRAIN": cfg.DATASETS.TRAIN, "DATASETS.VAL_PATH": ""}
+    if values.get("DATASETS.PATH") or values.get("DATASETS.VAL_PATH"):
+        presets["DATASETS.TEST"] = ()
+    return presets
 
 
 def _defaults() -> CfgNode:
     cfg = get_cfg()
-    getattr(dense_reppoints, "add_dense_reppoints_config", add_common_config)(cfg)
-    getattr(dsfpn, "add_dsfpn_config", add_common_config)(cfg)
+    dense_reppoints.add_dense_reppoints_config(cfg)
+    dsfpn.add_dsfpn_config(cfg)
+    add_data_config(cfg)
     return cfg
 
 
@@ -163,9 +197,7 @@ def _merge_checkpoint(cfg: CfgNode, path: str) -> None:
             f"{path} carries no config, because densedet didn't train it. Give the config that it "
             "was trained with (--config-file), and set MODEL.WEIGHTS to this file."
         )
-    # detectron2's versions differ in their keys, and a checkpoint may come from any of them.
-    known = flatten(cfg).keys() - _NOT_INHERITED
-    values = {key: value for key, value in flatten(description.config).items() if key in known}
+    values = inherited_values(cfg, description)
     for key in ("DATASETS.TRAIN", "DATASETS.TEST"):
         names = values.get(key) or [""]
         metadata = MetadataCatalog.get(names[0]) if names[0] in MetadataCatalog else {}
@@ -185,7 +217,8 @@ def _find(name: Path, folder: Path) -> Path:
         if path.is_file():
             return path
     choices = [p.relative_to(_PACKAGED).as_posix() for p in packaged if "Base" not in p.name]
-    raise UserError(f"There is no config at {folder / name}. Packaged: {', '.join(choices)}.")
+    closest = ", ".join(difflib.get_close_matches(name.as_posix(), choices, n=4, cutoff=0))
+    raise UserError(f"There is no config at {folder / name}. Packaged ones include {closest}.")
 
 
 def _is_packaged(path: Path) -> bool:
@@ -214,7 +247,7 @@ def _read_with_bases(
 
 
 def _convert(value: Any, old: Any, name: str) -> Any:
-    """``value`` in the type of ``old``. Forgives ``3`` for ``3.0``, and ``("a")`` for ``("a",)``."""
+    """``value`` in the type of ``old``. Forgives 3 for 3.0, and ("a") for ("a",)."""
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     if isinstance(value, str):

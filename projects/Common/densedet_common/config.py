@@ -12,13 +12,13 @@ def add_common_config(cfg: CfgNode) -> None:
         cfg.MODEL.DEVICE = "cpu"
 
     # densedet's trainer reads the keys below; detectron2's DefaultTrainer doesn't.
-    # --data and --val-data. When set, they take the place of DATASETS.TRAIN and DATASETS.TEST.
+    # --data and --val-data. They take the place of DATASETS.TRAIN and DATASETS.TEST.
     cfg.DATASETS.PATH = ""
     cfg.DATASETS.VAL_PATH = ""
 
-    # Enlarge the input sizes until the data's small objects are OBJECT_SIZE pixels across,
-    # but by no more than MAX_SCALE, and not past the size of the images.
-    cfg.INPUT.AUTO_SIZE = CfgNode({"ENABLED": False, "OBJECT_SIZE": 20.0, "MAX_SCALE": 3.0})
+    # Enlarge the input sizes until three quarters of the objects are OBJECT_SIZE pixels across,
+    # but not past a shorter side of LIMIT, or the images' own.
+    cfg.INPUT.AUTO_SIZE = CfgNode({"ENABLED": False, "OBJECT_SIZE": 20.0, "LIMIT": 768})
 
     # "SGD" or "ADAMW".
     cfg.SOLVER.OPTIMIZER = "SGD"

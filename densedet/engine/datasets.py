@@ -1,0 +1,90 @@
+"""Registers and checks the data of a run, given as paths or as catalog names."""
+
+import logging
+import os
+from dataclasses import dataclass
+
+from detectron2.config import CfgNode
+
+from ..checkpoint import Description
+from ..config import is_explicit, suggest
+from ..data import (
+    DataOptions,
+    Splits,
+    Summary,
+    check_images,
+    register_splits,
+    register_validation,
+    summarize,
+)
+from ..errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """Summaries of ``DATASETS.TRAIN`` and of each ``DATASETS.TEST``, and the splits of a path."""
+
+    train: Summary
+    validation: list[Summary]
+    splits: Splits | None
+
+    @property
+    def fingerprints(self) -> list[str]:
+        """Of the training set, and of the validation set that chooses the best model."""
+        return [summary.fingerprint for summary in (self.train, *self.validation[:1])]
+
+
+def prepare_training_data(cfg: CfgNode) -> TrainingData:
+    """Point ``DATASETS.TRAIN`` and ``DATASETS.TEST`` at checked data sets."""
+    datasets, splits = cfg.DATASETS, None
+    if is_explicit(cfg, "DATASETS.TRAIN") and not is_explicit(cfg, "DATASETS.PATH"):
+        suggest(cfg, {"DATASETS.PATH": "", "DATASETS.VAL_PATH": ""})
+    if datasets.PATH:
+        options = DataOptions.from_config(cfg)
+        splits = register_splits(datasets.PATH, datasets.VAL_PATH or None, options=options)
+        _adopt(cfg, splits)
+    if not datasets.TRAIN:
+        raise UserError("There is no data to train on. Give --data PATH, or set DATASETS.TRAIN.")
+    train = summarize(datasets.TRAIN)
+    if not train.num_objects:
+        raise UserError(f"The training data, {', '.join(datasets.TRAIN)}, has no objects.")
+    logger.info("Training data: %s.", train.describe())
+    check_images(datasets.TRAIN)
+    return TrainingData(train, _summarize_validation(cfg), splits)
+
+
+def prepare_evaluation_data(cfg: CfgNode, model: Description | None) -> list[Summary]:
+    """Point ``DATASETS.TEST`` at checked data sets, for a model that has this description."""
+    key = "DATASETS.VAL_PATH" if cfg.DATASETS.VAL_PATH else "DATASETS.PATH"
+    path = cfg.DATASETS.VAL_PATH or cfg.DATASETS.PATH
+    if path and (is_explicit(cfg, key) or not is_explicit(cfg, "DATASETS.TEST")):
+        splits = register_validation(
+            path,
+            trained_on=model and model.trained_on,
+            options=DataOptions.from_config(cfg),
+        )
+        _adopt(cfg, splits)
+    if not cfg.DATASETS.TEST:
+        raise UserError("There is no data to evaluate on. Give --data PATH, or set DATASETS.TEST.")
+    return _summarize_validation(cfg)
+
+
+def _adopt(cfg: CfgNode, splits: Splits) -> None:
+    for note in splits.notes:
+        logger.info("%s", note)
+    suggest(
+        cfg, {"DATASETS.TEST": splits.val, "DATASETS.TRAIN": splits.train or cfg.DATASETS.TRAIN}
+    )
+    # A later --resume or --eval-only may start in another folder.
+    for key in ("PATH", "VAL_PATH"):
+        cfg.DATASETS[key] = cfg.DATASETS[key] and os.path.abspath(cfg.DATASETS[key])
+
+
+def _summarize_validation(cfg: CfgNode) -> list[Summary]:
+    summaries = [summarize(name) for name in cfg.DATASETS.TEST]
+    check_images(cfg.DATASETS.TEST)
+    for summary in summaries:
+        logger.info("Validation data: %s.", summary.describe())
+    return summaries

@@ -1,0 +1,84 @@
+"""Decides whether a run may start in its folder, or go on from what is there."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+
+from ..checkpoint import Description, describe, read_checkpoint
+from ..config import flatten, inherited_values, suggest
+from ..errors import UserError
+from .datasets import TrainingData
+from .run_folder import RunFolder
+
+# Besides the model: the optimiser's state and the step count mean nothing once these change.
+_FIXED = ("INPUT.FORMAT", "SOLVER.OPTIMIZER", "SOLVER.IMS_PER_BATCH")
+_FREE = ("MODEL.WEIGHTS", "MODEL.DEVICE")
+_ADVICE = (
+    "Undo that, or start a new run in another OUTPUT_DIR, with this checkpoint as MODEL.WEIGHTS."
+)
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    """The checkpoint that a run goes on from."""
+
+    path: Path
+    description: Description
+    weights: dict[str, Any]
+    training: dict[str, Any]
+
+    def restore_settings(self, cfg: CfgNode) -> None:
+        """Take over the data, the schedule and all else but the model, unless chosen anew."""
+        values = inherited_values(cfg, self.description)
+        suggest(cfg, {key: value for key, value in values.items() if not key.startswith("MODEL.")})
+
+    def require_same_data(self, data: TrainingData) -> None:
+        before, now = self.description.class_names, data.train.class_names
+        if before != now:
+            raise self._refusal(f"the classes have changed from {before} to {now}")
+        before, now = self.training["fingerprints"], data.fingerprints
+        if before != now:
+            split = "training" if before[0] != now[0] else "validation"
+            raise self._refusal(f"the {split} data has changed (its images or its labels)")
+
+    def require_same_model(self, cfg: CfgNode) -> None:
+        before, now = flatten(self.description.config), flatten(Description.of(cfg, (), ()).config)
+        changes = [
+            f"{key} has changed from {before[key]!r} to {now[key]!r}"
+            for key in sorted(before.keys() & now.keys())
+            if _is_fixed(key) and before[key] != now[key]
+        ]
+        if changes:
+            more = f", and {len(changes) - 3} more keys" if len(changes) > 3 else ""
+            raise self._refusal(", ".join(changes[:3]) + more)
+
+    def _refusal(self, cause: str) -> UserError:
+        return UserError(f"Cannot resume from {self.path}: {cause}. {_ADVICE}")
+
+
+def claim_folder(folder: RunFolder, resume: bool) -> SavedRun | None:
+    """Lock the folder, and return the run in it, if there is one to resume."""
+    folder.lock()
+    if not folder.holds_run():
+        return None
+    if not resume:
+        raise UserError(
+            f"{folder.path} holds an earlier run. Add --resume to go on with it, or choose "
+            "another OUTPUT_DIR."
+        )
+    path = folder.last_checkpoint()
+    checkpoint = read_checkpoint(path) if path else {}
+    description = describe(checkpoint)
+    if path is None or description is None or "training" not in checkpoint:
+        raise UserError(
+            f"Cannot resume in {folder.path}: its checkpoints hold no state of densedet's trainer. "
+            "Start a new run in another OUTPUT_DIR, with one of them as MODEL.WEIGHTS."
+        )
+    return SavedRun(path, description, checkpoint["model"], checkpoint["training"])
+
+
+def _is_fixed(key: str) -> bool:
+    is_model = key.startswith("MODEL.") and key not in _FREE and not key.endswith("_TEST")
+    return is_model or key in _FIXED
