@@ -15,7 +15,7 @@ from detectron2.utils import comm
 from ..config import LENGTH_KEYS, is_explicit, lookup, merge, preset, suggest
 from ..data import Summary
 from ..errors import UserError
-from ..inference.detector import _half_dtype as half_dtype
+from ..inference.detector import half_dtype as half_dtype
 
 _INPUT_SIZES = (
     "INPUT.MIN_SIZE_TRAIN",
@@ -103,12 +103,15 @@ def _check(cfg: CfgNode) -> None:
 
 def _derive_input_size(cfg: CfgNode, data: Summary) -> None:
     auto, size = cfg.INPUT.AUTO_SIZE, cfg.INPUT.MIN_SIZE_TEST
-    if not auto.ENABLED or any(is_explicit(cfg, key) for key in _INPUT_SIZES):
+    if not (auto.ENABLED and size) or any(is_explicit(cfg, key) for key in _INPUT_SIZES):
         return
+    # A typical image's shorter side: its own, and in the input, where the longer one may limit it.
+    native, longer = np.median(np.sort(data.image_sizes, axis=1), axis=0)
+    shown = min(size, cfg.INPUT.MAX_SIZE_TEST * native / longer)
     small_object = max(np.quantile(data.relative_sizes, 0.25), 1e-6)
-    native = np.median(data.image_sizes.min(axis=1))
-    wanted = 32 * round(min(auto.OBJECT_SIZE / small_object, auto.LIMIT, native) / 32)
-    if 0 < size < wanted:
+    needed = min(auto.OBJECT_SIZE / small_object, native)
+    wanted = 32 * round(min(size * needed / shown, auto.LIMIT) / 32)
+    if size < wanted:
         keys = (*_INPUT_SIZES, "TEST.AUG.MIN_SIZES")
         scaled = {key: np.rint(np.multiply(lookup(cfg, key), wanted / size)) for key in keys}
         suggest(cfg, {key: value.astype(int).tolist() for key, value in scaled.items()})

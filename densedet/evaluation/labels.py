@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 import pycocotools.mask as mask_util
-from detectron2.data import DatasetCatalog, MetadataCatalog
+from detectron2.data import MetadataCatalog
 from detectron2.structures import BoxMode
 from detectron2.utils.file_io import PathManager
 
+from densedet.data import get_records
 from densedet.inference.masks import Code
 
 Record = dict[str, Any]
@@ -54,9 +55,9 @@ def has_mask(annotation: Record) -> bool:
 
 def load_records(dataset_name: str) -> list[Record]:
     """A data set's records, in the order in which pycocotools breaks ties between scores."""
-    records = DatasetCatalog.get(dataset_name)
+    records = get_records(dataset_name)
     metadata = MetadataCatalog.get(dataset_name)
-    if metadata.get("json_file") and metadata.get("evaluator_type") == "coco":
+    if metadata.get("json_file"):
         records = _with_official_areas(records, metadata.json_file)
     if all(isinstance(record.get("image_id"), int) for record in records):
         return sorted(records, key=lambda record: record["image_id"])

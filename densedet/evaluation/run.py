@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Instances
@@ -15,7 +14,7 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from densedet.checkpoint import StrPath, atomic_write
-from densedet.data import read_image
+from densedet.data import check_images, read_image
 from densedet.errors import UserError
 from densedet.inference import Classes, Detector, coco_results
 
@@ -54,6 +53,7 @@ def evaluate(
     records = load_records(dataset_name)
     if not records:
         raise UserError(f"The data set {dataset_name} has no images.")
+    check_images(dataset_name)
     classes, renumbering = _align_classes(cfg, dataset_name)
     detector = Detector(cfg, model, augment=cfg.TEST.AUG.ENABLED and not quick, half=half)
     tasks = _tasks(records, detector.has_masks, quick)
@@ -115,24 +115,13 @@ def _detect(detector: Detector, records: Sequence[Record]) -> Iterator[tuple[int
     """The position and the detections of each record in this rank's share."""
     share = range(comm.get_rank(), len(records), comm.get_world_size())
     yield from tqdm(
-        detector.stream(share, lambda position: (position, _read(records[position]))),
+        detector.stream(share, lambda i: (i, read_image(records[i]["file_name"]))),
         desc="Evaluating",
         total=len(share),
         unit="image",
         leave=False,
         disable=None if comm.is_main_process() else True,
     )
-
-
-def _read(record: Record) -> np.ndarray:
-    image = read_image(record["file_name"])
-    height, width = image.shape[:2]
-    if (record.get("height", height), record.get("width", width)) != (height, width):
-        raise UserError(
-            f"{record['file_name']} is {width}×{height}, but its labels are for "
-            f"{record['width']}×{record['height']}."
-        )
-    return image
 
 
 def _write_detections(path: Path, own_texts: dict[int, bytes]) -> None:

@@ -54,7 +54,7 @@ class Detector:
         self.nms_threshold = cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST
         self.limit = cfg.TEST.DETECTIONS_PER_IMAGE
         self.device = next(self.model.parameters()).device
-        self.dtype = _half_dtype(self.device) if half else None
+        self.dtype = half_dtype(self.device) if half else None
         self.batch_size = 1 if augment else batch_size or _batch_size(cfg, self.device)
 
     @property
@@ -114,7 +114,8 @@ class Detector:
             yield
 
 
-def _half_dtype(device: torch.device) -> torch.dtype | None:
+def half_dtype(device: torch.device) -> torch.dtype | None:
+    """The half precision that a device computes in natively, if any."""
     if device.type == "cuda":
         return torch.float16
     # Emulated bfloat16 is many times slower than float32.

@@ -30,7 +30,10 @@ class Family:
 
     def run(self, views: Sequence[View], **given: object) -> list[Instances]:
         """Detections at the size of the image, still mirrored where the view is."""
-        inputs = [{"image": view.pixels} for view in views]
+        inputs = [
+            {"image": view.pixels, "height": view.image_size[0], "width": view.image_size[1]}
+            for view in views
+        ]
         outputs = self.model.inference(inputs, do_postprocess=False, **given)
         return [
             self.rescale(_to_cpu(output), view.image_size)
@@ -107,7 +110,7 @@ def _to_cpu(detections: Instances) -> Instances:
 
 
 def _bilinear_weights(low: float, high: float, cells: int, limit: int) -> tuple[np.ndarray, int]:
-    """(pixels, cells) weights for the pixels that ``[low, high]`` touches, and the first's index."""
+    """(pixels, cells) weights for the pixels that ``[low, high]`` touches, and the first pixel."""
     first = max(int(low), 0)
     centres = np.arange(first, min(int(high) + 1, limit), dtype=np.float32) + 0.5
     positions = (centres - low) * (cells / (high - low)) - 0.5

@@ -32,7 +32,10 @@ class ViewMaker:
         size = image.shape[0], image.shape[1]
         views = []
         for resize in self.resizes:
-            resized = resize.get_transform(image).apply_image(image)
+            plan = resize.get_transform(image)
+            if isinstance(plan, T.ResizeTransform):  # a thin strip's short side rounds to 0
+                plan = T.ResizeTransform(*size, max(plan.new_h, 1), max(plan.new_w, 1))
+            resized = plan.apply_image(image)
             pixels = torch.from_numpy(resized.transpose(2, 0, 1)[self.channels])
             views.append(View(pixels, size))
             if self.flip:
