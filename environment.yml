@@ -18,3 +18,5 @@ dependencies:
   - hypothesis
   - ruff
   - mypy
+  - nbclient
+  - ipykernel

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 import torch
 from tabulate import tabulate
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
 
 def median_seconds(*rivals: Callable[[], object], repeats: int = 5) -> list[float]:
     """Each rival's median time after one warm-up. They take turns, so that drift hits all alike."""

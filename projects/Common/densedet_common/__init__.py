@@ -4,7 +4,7 @@ from .config import add_common_config
 from .extension import built_devices, require_determinism, require_kernels
 from .layers import accelerate
 from .masks import CroppedMasks
-from .weights import WeightsUnavailableError, rename_resnet_weights
+from .weights import WeightsUnavailableError, resnet_name
 
 __all__ = [
     "CroppedMasks",
@@ -12,7 +12,7 @@ __all__ = [
     "accelerate",
     "add_common_config",
     "built_devices",
-    "rename_resnet_weights",
+    "resnet_name",
     "require_determinism",
     "require_kernels",
 ]

@@ -46,8 +46,7 @@ class CroppedMasks:
         else:
             dense = masks.tensor if isinstance(masks, BitMasks) else masks
             windows = [_trim(mask) for mask in dense.bool().cpu().numpy()]
-        crops = [torch.from_numpy(np.ascontiguousarray(crop)) for crop, _ in windows]
-        return cls(crops, torch.tensor([origin for _, origin in windows]), image_size)
+        return _from_arrays([crop for crop, _ in windows], [xy for _, xy in windows], image_size)
 
     @classmethod
     def cat(cls, masks: Sequence[CroppedMasks]) -> CroppedMasks:
@@ -64,6 +63,11 @@ class CroppedMasks:
 
     def __repr__(self) -> str:
         return f"CroppedMasks(num_instances={len(self)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A loader worker would send each tensor through a shared-memory file of its own.
+        arrays = [crop.numpy() for crop in self.crops]
+        return _from_arrays, (arrays, self.origins.tolist(), self.image_size)
 
     def area(self) -> Tensor:
         """(N,) pixel counts."""
@@ -106,6 +110,13 @@ class CroppedMasks:
             _encode(crop.numpy(), x, y, *self.image_size)
             for crop, (x, y) in zip(self.crops, self.origins.tolist(), strict=True)
         ]
+
+
+def _from_arrays(
+    crops: Sequence[np.ndarray], origins: Sequence[Sequence[int]], image_size: tuple[int, int]
+) -> CroppedMasks:
+    tensors = [torch.from_numpy(crop.copy()) for crop in crops]
+    return CroppedMasks(tensors, torch.tensor(origins), image_size)
 
 
 def _trim(mask: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:

@@ -1,4 +1,4 @@
-"""ImageNet weights from the Hugging Face hub, as in ``MODEL.WEIGHTS: hf://timm/resnet50.tv_in1k``."""
+"""ImageNet weights from the Hugging Face hub, such as ``hf://timm/resnet50.tv_in1k``."""
 
 import os
 import re
@@ -9,11 +9,10 @@ from typing import IO, Any
 import torch
 from detectron2.utils.file_io import PathHandler, PathManager
 from safetensors.torch import load_file
-from torch import Tensor
 
 _RENAMES = [
     (r"^(conv1|bn1)\.", r"stem.\1."),
-    (r"^layer(\d)", lambda match: f"res{int(match[1]) + 1}"),
+    *((rf"^layer{stage}\.", f"res{stage + 1}.") for stage in range(1, 5)),
     (r"\.bn(\d)\.", r".conv\1.norm."),
     (r"\.downsample\.0\.", ".shortcut."),
     (r"\.downsample\.1\.", ".shortcut.norm."),
@@ -24,16 +23,13 @@ class WeightsUnavailableError(OSError):
     """Pretrained weights could not be downloaded."""
 
 
-def rename_resnet_weights(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Give a timm or torchvision ResNet's tensors the names they have under a detectron2 FPN."""
-    renamed = {}
-    for name, tensor in weights.items():
-        if name.startswith("fc.") or name.endswith("num_batches_tracked"):
-            continue
-        for pattern, replacement in _RENAMES:
-            name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
-        renamed[f"backbone.bottom_up.{name}"] = tensor
-    return renamed
+def resnet_name(name: str) -> str | None:
+    """The name that a timm or torchvision ResNet's tensor has under a detectron2 FPN, if any."""
+    if name.startswith("fc.") or name.endswith("num_batches_tracked"):
+        return None
+    for pattern, replacement in _RENAMES:
+        name = re.sub(pattern, replacement, name)
+    return f"backbone.bottom_up.{name}"
 
 
 class HuggingFaceHandler(PathHandler):
@@ -58,9 +54,11 @@ class HuggingFaceHandler(PathHandler):
                     f"({type(error).__name__}). Check the name and the connection, or set "
                     "MODEL.WEIGHTS to a local file."
                 ) from error
+            weights = {resnet_name(name): tensor for name, tensor in load_file(downloaded).items()}
+            weights.pop(None, None)
             # Every rank gets here at once, and none may read another's half-written file.
             with tempfile.NamedTemporaryFile(dir=cached.parent, delete=False) as partial:
-                torch.save({"model": rename_resnet_weights(load_file(downloaded))}, partial)
+                torch.save({"model": weights}, partial)
             os.replace(partial.name, cached)
         return str(cached)
 

@@ -1,0 +1,5 @@
+_BASE_: Base-RPSeg.yaml
+MODEL:
+  RPSEG:
+    FORM: boundary
+    NUM_POINTS: 225

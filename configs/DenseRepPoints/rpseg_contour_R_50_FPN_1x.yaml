@@ -1,0 +1,5 @@
+_BASE_: Base-RPSeg.yaml
+MODEL:
+  RPSEG:
+    FORM: contour
+    NUM_POINTS: 81

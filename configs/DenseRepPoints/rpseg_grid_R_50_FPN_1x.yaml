@@ -1,0 +1,5 @@
+_BASE_: Base-RPSeg.yaml
+MODEL:
+  RPSEG:
+    FORM: grid
+    NUM_POINTS: 225

@@ -1,0 +1,119 @@
+"""Equation 4: each point's attribute, which is whether it lies on the object.
+
+A module takes the dense outputs, the refiner's (T, C) features, S rows and their point sets. It
+returns (S, n) logits and the (S, n, 2) pixels whose labels they predict. No gradient reaches the
+points.
+"""
+
+import torch
+from detectron2.config import CfgNode
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..ops import sample_linear
+from ._options import choose
+from .cells import flatten_maps, min_max_box
+from .layers import conv3x3, linear, tower
+from .outputs import DenseOutputs, PointSets
+from .refinement import read_own_fields
+
+
+class PerPointAttributes(nn.Module):
+    """The paper's shared attribute maps: point i reads map i before it moves."""
+
+    def __init__(self, channels: int, num_points: int) -> None:
+        super().__init__()
+        self.predictor = linear(channels, num_points)
+
+    def forward(
+        self, dense: DenseOutputs, features: Tensor, rows: Tensor, sets: PointSets
+    ) -> tuple[Tensor, Tensor]:
+        cells = dense.cells
+        points = sets.initial.detach() / cells.stride[rows, None, None]
+        logits = read_own_fields(self.predictor, features, cells.maps[rows], points)
+        return logits.squeeze(2), sets.refined.detach()
+
+
+class PositionSensitiveMaps(nn.Module):
+    """A map for each bin of an object's box, which is what tells overlapping objects apart."""
+
+    def __init__(self, channels: int, bins: int) -> None:
+        super().__init__()
+        self.bins = bins
+        self.predictor = linear(channels, bins * bins)
+
+    def forward(self, features: Tensor, index: Tensor, points: Tensor, scale: Tensor) -> Tensor:
+        """Read set s from ``features[index[s]]`` at ``points * scale``: (S, n) logits."""
+        low, high = min_max_box(points)[:, None].chunk(2, -1)
+        position = (points - low) / (high - low).clamp(min=1e-6)
+        column, row = (position * self.bins).long().clamp(0, self.bins - 1).unbind(-1)
+        bins = row * self.bins + column
+        weight, bias = self.predictor.weight[:, None], self.predictor.bias
+        logits = sample_linear(*flatten_maps(features, index), points * scale, weight, bins)
+        return logits.squeeze(2) + bias.index_select(0, bins.flatten()).view_as(bins)
+
+
+class PerLevelAttributes(nn.Module):
+    """The released model's: each level has maps of its own, at the finest level's resolution."""
+
+    def __init__(self, channels: int, num_convs: int, bins: int) -> None:
+        super().__init__()
+        self.tower = tower(channels, num_convs)
+        self.fuse = conv3x3(channels, relu=False)
+        self.conv = conv3x3(channels)
+        self.maps = PositionSensitiveMaps(channels, bins)
+
+    def forward(
+        self, dense: DenseOutputs, features: Tensor, rows: Tensor, sets: PointSets
+    ) -> tuple[Tensor, Tensor]:
+        cells, finest = dense.cells, self.tower(dense.pyramid[0])
+        levels = cells.levels_of(rows)
+        fused = [
+            _upsample(self.tower(dense.pyramid[level]), 2**level, finest) if level else finest
+            for level in levels
+        ]
+        maps = torch.cat([self.conv(self.fuse(level + finest)) for level in fused])
+        slot = torch.bucketize(cells.level[rows], rows.new_tensor(levels))
+        index = slot * cells.batch + cells.image[rows]
+
+        points = (sets.initial if self.training else sets.refined).detach()
+        scale = points.new_tensor(1 / cells.strides[0])
+        if dense.authors_geometry:
+            # Their code lines up the maps' last cells, so the scale depends on the padding.
+            last = (cells.maps[:, [2, 1]] - 1).clamp(min=1)
+            scale = (last[0] / last[rows] / cells.stride[rows, None])[:, None]
+        return self.maps(maps, index, points, scale), points
+
+
+class FusedAttributes(nn.Module):
+    """One set of maps for all levels, trained and read at the refined points."""
+
+    def __init__(self, channels: int, num_convs: int, bins: int) -> None:
+        super().__init__()
+        self.tower = tower(channels, num_convs)
+        self.maps = PositionSensitiveMaps(channels, bins)
+
+    def forward(
+        self, dense: DenseOutputs, features: Tensor, rows: Tensor, sets: PointSets
+    ) -> tuple[Tensor, Tensor]:
+        fused = dense.pyramid[-1]
+        for finer in reversed(dense.pyramid[:-1]):
+            fused = finer + _upsample(fused, 2, finer)
+        points = sets.refined.detach()
+        scale = points.new_tensor(1 / dense.cells.strides[0])
+        return self.maps(self.tower(fused), dense.cells.image[rows], points, scale), points
+
+
+def build_attributes(cfg: CfgNode, channels: int) -> nn.Module:
+    keys = cfg.MODEL.RPSEG.ATTRIBUTES
+    builders = {
+        "per_point": lambda: PerPointAttributes(channels, cfg.MODEL.RPSEG.NUM_POINTS),
+        "per_level": lambda: PerLevelAttributes(channels, keys.NUM_CONVS, keys.BINS),
+        "fused": lambda: FusedAttributes(channels, keys.NUM_CONVS, keys.BINS),
+    }
+    return choose("ATTRIBUTES.NAME", keys.NAME, builders)()
+
+
+def _upsample(maps: Tensor, factor: int, like: Tensor) -> Tensor:
+    larger = F.interpolate(maps, scale_factor=factor, mode="bilinear", align_corners=False)
+    return larger[:, :, : like.shape[2], : like.shape[3]]

@@ -1,0 +1,74 @@
+"""RPSeg's feature pyramid: P3 to P7, with a norm after every convolution."""
+
+from itertools import pairwise
+
+import fvcore.nn.weight_init as weight_init
+from detectron2.config import CfgNode
+from detectron2.layers import Conv2d, DeformConv, ModulatedDeformConv, ShapeSpec, get_norm
+from detectron2.modeling import BACKBONE_REGISTRY, FPN, Backbone, build_resnet_backbone
+from torch import Tensor, nn
+from torchvision.ops import deform_conv2d
+
+
+class CoarseLevels(nn.Module):
+    """An FPN top block: stride-2 convolutions on the last bottom-up feature, with no ReLU."""
+
+    def __init__(self, in_feature: str, channels: list[int], norm: str) -> None:
+        super().__init__()
+        self.in_feature = in_feature
+        self.num_levels = len(channels) - 1
+        self.convs = nn.ModuleList(
+            Conv2d(before, after, 3, stride=2, padding=1, bias=not norm, norm=get_norm(norm, after))
+            for before, after in pairwise(channels)
+        )
+        for conv in self.convs:
+            weight_init.c2_xavier_fill(conv)
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        """The new levels, and then the input, which FPN would otherwise keep to itself."""
+        levels = [x]
+        for conv in self.convs:
+            levels.append(conv(levels[-1]))
+        return [*levels[1:], x]
+
+
+class RPSegFPN(FPN):
+    """An FPN with ``num_coarse`` more levels, which also gives its last bottom-up feature."""
+
+    def __init__(
+        self, bottom_up: Backbone, in_features: list[str], channels: int, norm: str, num_coarse: int
+    ) -> None:
+        last = in_features[-1]
+        shape = bottom_up.output_shape()[last]
+        top_block = CoarseLevels(last, [shape.channels] + [channels] * num_coarse, norm)
+        super().__init__(bottom_up, in_features, channels, norm, top_block)
+        self._out_features.append(last)
+        self._out_feature_channels[last] = shape.channels
+        self._out_feature_strides[last] = shape.stride
+
+
+class PortableDeformConv(nn.Module):
+    """detectron2's deformable convolutions on torchvision's kernel, which also trains on a CPU."""
+
+    def __init__(self, conv: DeformConv | ModulatedDeformConv) -> None:
+        super().__init__()
+        self.weight = conv.weight
+        self.norm = conv.norm
+        self.geometry = {name: getattr(conv, name) for name in ("stride", "padding", "dilation")}
+
+    def forward(self, x: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.norm(deform_conv2d(x, offset, self.weight, mask=mask, **self.geometry))
+
+
+@BACKBONE_REGISTRY.register()
+def build_rpseg_resnet_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> RPSegFPN:
+    resnet = build_resnet_backbone(cfg, input_shape)
+    for block in (block for stage in resnet.stages for block in stage):
+        if isinstance(block.conv2, DeformConv | ModulatedDeformConv):
+            block.conv2 = PortableDeformConv(block.conv2)
+    fpn = cfg.MODEL.FPN
+    # A level that the head doesn't read would get no gradient, which stalls distributed training.
+    num_coarse = len(cfg.MODEL.RPSEG.IN_FEATURES) - len(fpn.IN_FEATURES)
+    if num_coarse < 0:
+        raise ValueError("MODEL.RPSEG.IN_FEATURES needs a level for each of MODEL.FPN.IN_FEATURES.")
+    return RPSegFPN(resnet, fpn.IN_FEATURES, fpn.OUT_CHANNELS, fpn.NORM, num_coarse)

@@ -1,0 +1,71 @@
+"""The layers that RPSeg's modules are made of, initialised as the authors' are."""
+
+import torch
+from detectron2.layers import Conv2d, get_norm
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..ops import ragged_group_pool
+
+_INITIAL_STD = 0.01
+# Without gradients, dense work goes in slices of about this many numbers, which bounds its memory.
+SLICE_SIZE = 1 << 22
+
+
+def conv3x3(channels: int, *, norm: str = "", relu: bool = True) -> Conv2d:
+    conv = Conv2d(
+        channels,
+        channels,
+        kernel_size=3,
+        padding=1,
+        bias=not norm,
+        norm=get_norm(norm, channels),
+        activation=F.relu_ if relu else None,
+    )
+    _initialize(conv)
+    return conv
+
+
+def tower(channels: int, depth: int) -> nn.Sequential:
+    return nn.Sequential(*(conv3x3(channels, norm="GN") for _ in range(depth)))
+
+
+def linear(in_channels: int, out_channels: int) -> nn.Linear:
+    """A 1×1 convolution on flattened cells."""
+    layer = nn.Linear(in_channels, out_channels)
+    _initialize(layer)
+    return layer
+
+
+def exact_linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """A linear layer that ignores autocast: bfloat16 would round coordinates to whole cells."""
+    with torch.autocast(x.device.type, enabled=False):
+        return F.linear(x.to(weight.dtype), weight, bias)
+
+
+class PooledLinear(nn.Linear):
+    """Group pooling, a 1×1 convolution over the groups' features, and a ReLU.
+
+    With a group for each point, this is a deformable convolution.
+    """
+
+    def __init__(self, channels: int, num_groups: int) -> None:
+        super().__init__(num_groups * channels, channels)
+        self.num_groups = num_groups
+        _initialize(self)
+
+    def forward(self, cells: Tensor, maps: Tensor, points: Tensor) -> Tensor:  # type: ignore[override]
+        """(T, C), (S, 3), (S, n, 2) -> (S, C)."""
+        sliced = cells.is_cpu and not torch.is_grad_enabled()
+        step = 1 + (SLICE_SIZE // self.in_features if sliced else len(points))
+        outputs = []
+        for some_maps, some_points in zip(maps.split(step), points.split(step), strict=True):
+            pooled = ragged_group_pool(cells, some_maps, some_points, self.num_groups)
+            outputs.append(F.linear(pooled.flatten(1), self.weight, self.bias))
+        return torch.cat(outputs).relu_()
+
+
+def _initialize(layer: nn.Conv2d | nn.Linear) -> None:
+    nn.init.normal_(layer.weight, std=_INITIAL_STD)
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
