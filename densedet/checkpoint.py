@@ -2,8 +2,9 @@
 
 import os
 import pickle
+import re
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -15,16 +16,23 @@ import torch
 import yaml
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import CfgNode
-from detectron2.modeling import build_model
+from detectron2.modeling import GeneralizedRCNN, build_model
 from detectron2.utils.file_io import PathManager
 from torch import Tensor, nn
 
 import dsfpn
+from dense_reppoints import RPSeg
 
 from .errors import UserError
 
 FORMAT_VERSION = 1
 SUFFIXES = (".pth", ".pt", ".pkl")
+
+# Keys that change what the weights mean, but not always their shapes.
+_MEANING = re.compile(
+    r"INPUT\.FORMAT|MODEL\.(PIXEL_|ANCHOR_GENERATOR|RESNETS\.STRIDE_IN_1X1|.*BBOX_REG_WEIGHTS"
+    r"|RPSEG\.(FORM|ORGANIZED|NUM_GROUPS|POINTS_PER_GROUP))"
+)
 
 StrPath = str | os.PathLike[str]
 
@@ -65,6 +73,16 @@ class Description:
             trained_on,
         )
 
+    def changes(self, cfg: CfgNode, matters: Callable[[str], object]) -> str:
+        """In words, the keys that matter and are not in ``cfg`` as they are here; "" if none."""
+        before, now = flatten(self.config), flatten(yaml.safe_load(cfg.dump()))
+        changes = [
+            f"{key} was {before[key]!r} and is now {now[key]!r}"
+            for key in sorted(before.keys() & now.keys())
+            if matters(key) and before[key] != now[key]
+        ]
+        return "; ".join(changes[:3]) + f"; and {len(changes) - 3} more" * (len(changes) > 3)
+
 
 @dataclass(frozen=True)
 class Mismatch:
@@ -91,6 +109,15 @@ class Mismatch:
             for kind, names in kinds.items()
             if names
         )
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested dicts as one dict with dotted keys."""
+    flat = {}
+    for name, value in tree.items():
+        key = f"{prefix}{name}"
+        flat.update(flatten(value, f"{key}.") if isinstance(value, dict) else {key: value})
+    return flat
 
 
 @contextmanager
@@ -183,14 +210,16 @@ def create_model(cfg: CfgNode) -> nn.Module:
     if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
         raise UserError("MODEL.DEVICE is cuda, but PyTorch finds no GPU. Set MODEL.DEVICE cpu.")
     try:
-        torch.device(cfg.MODEL.DEVICE)
-    except RuntimeError as error:
-        raise UserError(f"MODEL.DEVICE is {cfg.MODEL.DEVICE!r}: use cpu or cuda.") from error
-    try:
         dsfpn.check_config(cfg)
-        return build_model(cfg)
-    except (ValueError, KeyError, AssertionError) as error:
-        raise UserError(f"The config describes no valid model: {error}") from error
+        model = build_model(cfg)
+    except (ValueError, KeyError, AssertionError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        raise UserError(
+            f"Cannot build the config's model on {cfg.MODEL.DEVICE}: {cause}"
+        ) from error
+    if not isinstance(model, RPSeg | GeneralizedRCNN):
+        raise UserError(f"densedet runs RPSeg and R-CNNs, not {cfg.MODEL.META_ARCHITECTURE}.")
+    return model
 
 
 def load_model(cfg: CfgNode) -> nn.Module:
@@ -198,6 +227,9 @@ def load_model(cfg: CfgNode) -> nn.Module:
     if not cfg.MODEL.WEIGHTS:
         raise UserError("MODEL.WEIGHTS is empty. Set it to a trained checkpoint.")
     checkpoint = read_checkpoint(cfg.MODEL.WEIGHTS, lazy=True)
+    description = describe(checkpoint)
+    if description and (changes := description.changes(cfg, _MEANING.match)):
+        raise UserError(f"{cfg.MODEL.WEIGHTS} was trained with another config: {changes}.")
     model = create_model(cfg)
     # Inference never runs DSFPN's auxiliary heads, so either side may lack them.
     mismatch = load_weights(model, checkpoint).without(dsfpn.is_auxiliary)

@@ -25,7 +25,7 @@ from detectron2.data import MetadataCatalog
 import dense_reppoints
 import dsfpn
 
-from .checkpoint import SUFFIXES, Description, StrPath, read_description
+from .checkpoint import SUFFIXES, Description, StrPath, flatten, read_description
 from .data import add_data_config
 from .errors import UserError
 
@@ -127,15 +127,6 @@ def lookup(cfg: CfgNode, key: str) -> Any:
     return reduce(getattr, key.split("."), cfg)
 
 
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested dicts as one dict with dotted keys."""
-    flat = {}
-    for name, value in tree.items():
-        key = f"{prefix}{name}"
-        flat.update(flatten(value, f"{key}.") if isinstance(value, dict) else {key: value})
-    return flat
-
-
 def register_classes(description: Description) -> str:
     """Put a checkpoint's classes into ``MetadataCatalog``, and return their name there."""
     # An entry can be written once only, so its name depends on all that it holds.
@@ -168,7 +159,7 @@ def _assign(cfg: CfgNode, key: str, value: Any) -> None:
 
 def _superseded(cfg: CfgNode, values: Mapping[str, Any]) -> dict[str, Any]:
     """Presets for the earlier choices that ``values`` replace: a length, or the data."""
-    presets = {}
+    presets: dict[str, Any] = {}
     if any(values.get(key) for key in LENGTH_KEYS):
         presets |= {key: preset(cfg, key) for key in LENGTH_KEYS}
         schedule = ("SOLVER.MAX_ITER", "SOLVER.STEPS")

@@ -62,7 +62,7 @@ def prepare_evaluation_data(cfg: CfgNode, model: Description | None) -> list[Sum
     if path and (is_explicit(cfg, key) or not is_explicit(cfg, "DATASETS.TEST")):
         splits = register_validation(
             path,
-            trained_on=model and model.trained_on,
+            trained_on=model.trained_on if model else None,
             options=DataOptions.from_config(cfg),
         )
         _adopt(cfg, splits)

@@ -8,6 +8,7 @@ from detectron2.solver.build import get_default_optimizer_params, reduce_param_g
 from torch import Tensor, nn
 
 from ..errors import UserError
+from .weights import bottom_up_name
 
 
 class Optimizer:
@@ -83,12 +84,12 @@ def _parameter_groups(solver: CfgNode, model: nn.Module) -> list[dict[str, Any]]
         bias_lr_factor=solver.BIAS_LR_FACTOR,
         weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
     )
-    bottom_up = set(getattr(model.backbone, "bottom_up", model.backbone).parameters())
+    pretrained = set(model.get_submodule(bottom_up_name(model)).parameters())
     slower = [
         {"params": [parameter], "lr": group["lr"] * solver.BACKBONE_LR_FACTOR}
         for group in groups
         for parameter in group["params"]
-        if parameter in bottom_up
+        if parameter in pretrained
     ]
     return reduce_param_groups(groups + slower)
 

@@ -7,7 +7,7 @@ from typing import Any
 from detectron2.config import CfgNode
 
 from ..checkpoint import Description, describe, read_checkpoint
-from ..config import flatten, inherited_values, suggest
+from ..config import inherited_values, suggest
 from ..errors import UserError
 from .datasets import TrainingData
 from .run_folder import RunFolder
@@ -44,15 +44,8 @@ class SavedRun:
             raise self._refusal(f"the {split} data has changed (its images or its labels)")
 
     def require_same_model(self, cfg: CfgNode) -> None:
-        before, now = flatten(self.description.config), flatten(Description.of(cfg, (), ()).config)
-        changes = [
-            f"{key} has changed from {before[key]!r} to {now[key]!r}"
-            for key in sorted(before.keys() & now.keys())
-            if _is_fixed(key) and before[key] != now[key]
-        ]
-        if changes:
-            more = f", and {len(changes) - 3} more keys" if len(changes) > 3 else ""
-            raise self._refusal(", ".join(changes[:3]) + more)
+        if changes := self.description.changes(cfg, _is_fixed):
+            raise self._refusal(changes)
 
     def _refusal(self, cause: str) -> UserError:
         return UserError(f"Cannot resume from {self.path}: {cause}. {_ADVICE}")

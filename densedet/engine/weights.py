@@ -35,9 +35,15 @@ def load_initial_weights(cfg: CfgNode, model: nn.Module, class_names: list[str])
     logger.info("Starting from %s.", source)
     if class_layers:
         logger.info("Its classes differ, so these layers start anew: %s.", _layers(class_layers))
-    has_heads = not all(name in mismatch.missing for name in fresh.keys() & _parameters(model))
-    if has_heads and (new := [name for name in mismatch.missing if name in _parameters(model)]):
+    heads = {name for name, _ in model.named_parameters() if name in fresh}
+    new = heads.intersection(mismatch.missing)
+    if new and heads - new - class_layers - set(filter(dsfpn.is_auxiliary, heads)):
         logger.info("It lacks these layers, which start anew: %s.", _layers(new))
+
+
+def bottom_up_name(model: nn.Module) -> str:
+    """The name of the part of the model that ImageNet weights are for."""
+    return "backbone.bottom_up" if hasattr(model.backbone, "bottom_up") else "backbone"
 
 
 def _class_layers(cfg: CfgNode, model: nn.Module) -> set[str]:
@@ -50,7 +56,7 @@ def _class_layers(cfg: CfgNode, model: nn.Module) -> set[str]:
 
 
 def _require_fit(source: str, mismatch: Mismatch, model: nn.Module) -> None:
-    prefix = "backbone.bottom_up." if hasattr(model.backbone, "bottom_up") else "backbone."
+    prefix = f"{bottom_up_name(model)}."
     # ImageNet networks have no offsets for deformable convolutions, and MSRA's no running moments.
     optional = ("_offset.", ".running_")
 
@@ -66,10 +72,6 @@ def _require_fit(source: str, mismatch: Mismatch, model: nn.Module) -> None:
         )
 
 
-def _parameters(model: nn.Module) -> set[str]:
-    return {name for name, _ in model.named_parameters()}
-
-
-def _layers(tensor_names: set[str] | list[str], limit: int = 8) -> str:
+def _layers(tensor_names: set[str], limit: int = 8) -> str:
     layers = sorted({name.rpartition(".")[0] for name in tensor_names})
     return ", ".join(layers[:limit]) + (f" and {len(layers) - limit} more" * (len(layers) > limit))

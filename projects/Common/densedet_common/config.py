@@ -17,7 +17,7 @@ def add_common_config(cfg: CfgNode) -> None:
     cfg.DATASETS.VAL_PATH = ""
 
     # Enlarge the input sizes until three quarters of the objects are OBJECT_SIZE pixels across,
-    # but not past a shorter side of LIMIT, or the images' own.
+    # but not past a MIN_SIZE_TEST of LIMIT, or the images' own size.
     cfg.INPUT.AUTO_SIZE = CfgNode({"ENABLED": False, "OBJECT_SIZE": 20.0, "LIMIT": 768})
 
     # "SGD" or "ADAMW".
