@@ -64,7 +64,10 @@ def register_dataset(
     problems = Problems()
     (split,), notes = read_splits(sources, problems, options.crowds, classes)
     # Labels that come without their images still serve to score predictions.
-    labels_only = 0 < len(split.records) == len(problems.errors.get(MISSING, ()))
+    files = (record["file_name"] for record in split.records)
+    labels_only = (
+        MISSING in problems.errors and split.records and not any(map(os.path.isfile, files))
+    )
     if labels_only:
         problems.warnings[MISSING] = problems.errors.pop(MISSING)
     problems.raise_errors()
@@ -118,7 +121,10 @@ def register_validation(
     problems = Problems()
     found = find_sources(data)
     source = validation_source(found)
-    (val,), notes = read_splits([source], problems, options.crowds, classes)
+    companion = next(
+        (found[key] for key in ("train", None) if found.get(key, source) != source), None
+    )
+    (val,), notes = read_splits([source], problems, options.crowds, classes, companion)
     problems.raise_errors()
     train, held_out, _ = hold_out(val, options)
     if fingerprint(train.records, list(train.classes)) == trained_on:
@@ -157,8 +163,7 @@ def check_images(names: str | Sequence[str]) -> None:
             continue
         problems = Problems()
         for record in get_records(name):
-            size = (record["width"], record["height"]) if "width" in record else None
-            check_file(record["file_name"], size, problems)
+            check_file(record["file_name"], (record["width"], record["height"]), problems)
         problems.raise_errors()
         MetadataCatalog.get(name).images_checked = True
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from densedet.errors import UserError
 
 from .discovery import Source
-from .labels import Id, Labels
+from .labels import Id, Labels, ObjectLabel
 from .limits import MAX_CLASSES
 from .problems import Problems, printable
 from .validation import Record, to_records
@@ -41,27 +41,25 @@ def read_splits(
     problems: Problems,
     crowds: str = "auto",
     classes: Sequence[str] | None = None,
+    companion: Source | None = None,
 ) -> tuple[list[Split], list[str]]:
     """Each source's split, and notes on what was decided. Errors are left in ``problems``.
 
     Args:
         crowds: the value of ``DATASETS.CROWDS``.
         classes: a model's class names, to use in place of the data's own.
+        companion: a split that is not needed, but has a say in what ``iscrowd`` means.
     """
-    every = []
-    for source in sources:
-        labels = Labels({}, [])
-        with problems.reading(source.path):
-            labels = source.read(problems)
-        if not labels.images and not problems.errors:
-            problems.error("labels without any image", source)
-        every.append(labels)
-    used = {label.name for labels in every for image in labels.images for label in image.objects}
+    every = [_read(source, problems) for source in sources]
+    objects = [label for labels in every for label in labels.objects()]
+    used = {label.name for label in objects}
     if classes is None:
         classes = _own_classes(every, used)
     else:
         require_known(used, classes, sources[0].path)
-    notes = _settle_crowds(every, crowds)
+    if companion and any(label.crowd for label in objects):
+        objects += _read(companion, Problems()).objects()
+    notes = _settle_crowds(objects, crowds)
     splits = []
     for labels in every:
         records = to_records(labels, list(classes), problems)
@@ -85,6 +83,15 @@ def class_ids(classes: Sequence[str], own: dict[str, Id]) -> dict[str, Id]:
     return {name: own[name] if name in own else next(free) for name in classes}
 
 
+def _read(source: Source, problems: Problems) -> Labels:
+    labels = Labels({}, [])
+    with problems.reading(source.path):
+        labels = source.read(problems)
+    if not labels.images and not problems.errors:
+        problems.error("labels without any image", source)
+    return labels
+
+
 def _some(names: Sequence[str]) -> str:
     return printable(", ".join(names[:20])) + (", ..." if len(names) > 20 else "")
 
@@ -101,9 +108,8 @@ def _own_classes(every: list[Labels], used: set[str]) -> list[str]:
     ]
 
 
-def _settle_crowds(every: list[Labels], setting: str) -> list[str]:
+def _settle_crowds(objects: list[ObjectLabel], setting: str) -> list[str]:
     """COCO's crowds are regions to ignore, but CVAT marks every brush mask as a crowd."""
-    objects = [label for labels in every for image in labels.images for label in image.objects]
     crowds = [label for label in objects if label.crowd]
     if not crowds:
         return []

@@ -19,6 +19,7 @@ from .locate import is_image, split_of, walk
 from .problems import Problems, printable
 
 _FORMATS = "COCO JSON, YOLO segmentation, LabelMe or VIA"
+_LABELME, _DAMAGED = "LabelMe", "cut off, or not valid JSON"
 _HEAD_BYTES = 1024
 _LABELME_KEYS = re.compile(rb'"(shapes|imagePath|imageData)"\s*:')
 _LABEL_KEYS = re.compile(rb'"(info|licenses|images|annotations|categories|filename|_via_\w+)"\s*:')
@@ -34,7 +35,7 @@ class Source:
     read: Callable[[Problems], Labels]
 
     def __str__(self) -> str:
-        return f"{printable(self.path)} ({self.format})"
+        return printable(f"{self.path} ({self.format})")
 
 
 def find_sources(path: str | os.PathLike[str]) -> dict[str | None, Source]:
@@ -64,38 +65,26 @@ def several_candidates(path: str | os.PathLike[str], sources: list[Source]) -> U
 def _in_file(path: Path) -> list[Source]:
     if path.suffix.lower() in (".yaml", ".yml"):
         return _yolo_splits(path)
-    if path.suffix.lower() != ".json":
-        return []
-    return _json_source(path, split_of(path.parent.name, path.stem))
+    return _json_source(path, None) if path.suffix.lower() == ".json" else []
 
 
 def _in_folder(root: Path) -> list[Source]:
     sources = []
-    labelme_files, yolo_folders = defaultdict(list), defaultdict(list)
+    labelme_files = defaultdict(list)
     for folder, names in walk(root):
         parts = folder.relative_to(root).parts
-        for path in _label_files(folder, names):
-            if path.suffix.lower() != ".json":
-                sources += _yolo_splits(path)
-                continue
-            with path.open("rb") as file:
-                head = file.read(_HEAD_BYTES)
-            if _LABELME_KEYS.search(head):
-                labelme_files[split_of(*parts)].append(path)
-            elif _LABEL_KEYS.search(head) or len(head.strip()) < 16:
-                # What is left of a file that was cut off early must be reported too.
-                sources += _json_source(path, split_of(*parts, path.stem))
-        if not sources and any(yolo.label_file(folder / n).is_file() for n in names if is_image(n)):
-            yolo_folders[split_of(*parts)].append(folder)
+        found = [s for path in _label_files(folder, names) for s in _candidates(path, parts)]
+        # LabelMe's files are one set, and a damaged file among them is one of them.
+        one_set = (_LABELME, _DAMAGED) if any(s.format == _LABELME for s in found) else ()
+        for source in found:
+            if source.format in one_set:
+                labelme_files[split_of(*parts)].append(source.path)
+            else:
+                sources.append(source)
     for split, paths in labelme_files.items():
         folder = Path(os.path.commonpath([path.parent for path in paths]))
-        sources.append(Source(folder, "LabelMe", split, partial(read_labelme, paths, folder)))
-    if not sources:
-        for split, folders in yolo_folders.items():
-            folder = Path(os.path.commonpath(folders))
-            entries = [f for f in folders if set(folders).isdisjoint(f.parents)]
-            sources.append(Source(folder, "YOLO", split, partial(yolo.read_yolo, entries, None)))
-    return sources
+        sources.append(Source(folder, _LABELME, split, partial(read_labelme, paths)))
+    return sources or _yolo_folders(root)
 
 
 def _label_files(folder: Path, names: list[str]) -> list[Path]:
@@ -107,6 +96,27 @@ def _label_files(folder: Path, names: list[str]) -> list[Path]:
     return [folder / name for name in names if (folder / name).is_file()]
 
 
+def _candidates(path: Path, folders: tuple[str, ...]) -> list[Source]:
+    if path.suffix.lower() != ".json":
+        return _yolo_splits(path)
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES).replace(b"\0", b"").strip()
+    if _LABELME_KEYS.search(head):  # there may be many, so they are parsed only once
+        return [Source(path, _LABELME, None, partial(read_labelme, [path]))]
+    split = split_of(*folders, path.stem)
+    try:
+        return [] if head.startswith(b"[") else _json_source(path, split)
+    except UserError as error:
+        # Other programs' files, such as a run's metrics.json, need not be JSON.
+        was_labels = _LABEL_KEYS.search(head) or (len(head) < 32 and path.name != "metrics.json")
+        return [Source(path, _DAMAGED, split, partial(_fail, error))] if was_labels else []
+
+
+def _fail(error: UserError, problems: Problems) -> Labels:
+    """Waits until the file is read, so that one message has the other splits' errors too."""
+    raise error
+
+
 def _json_source(path: Path, split: str | None) -> list[Source]:
     document = read_json(path)
     if not isinstance(document, dict):
@@ -114,7 +124,7 @@ def _json_source(path: Path, split: str | None) -> list[Source]:
     if is_coco(document):
         return [Source(path, "COCO", split, partial(read_coco, path, document))]
     if is_labelme(document):
-        return [Source(path, "LabelMe", split, partial(read_labelme, [path], path.parent))]
+        return [Source(path, _LABELME, split, partial(read_labelme, [path]))]
     if is_via(document):
         return [Source(path, "VIA", split, partial(read_via, path, document))]
     return []
@@ -124,11 +134,29 @@ def _yolo_splits(path: Path) -> list[Source]:
     settings = yolo.read_settings(path)
     sources = []
     for split, entries in yolo.split_entries(path, settings).items():
-        places = [yolo.resolve(path, settings, entry) for entry in entries]
-        found = [place for place in places if place]
-        if len(found) == len(places):
-            sources.append(Source(found[0], "YOLO", split, partial(yolo.read_yolo, found, path)))
+        found = list(filter(None, (yolo.resolve(path, settings, entry) for entry in entries)))
         # Roboflow lists all three splits, whichever it exported.
-        elif split == "train" or (split == "val" and "roboflow" not in settings):
+        is_optional = split == "test" or entries == ["../valid/images"]
+        if len(found) == len(entries):
+            read = partial(yolo.read_yolo, found, path)
+            sources.append(Source(found[0], f"YOLO, from {path.name}", split, read))
+        elif not is_optional:
             raise UserError(f"{path}: `{split}` names {', '.join(entries)}, which was not found.")
     return sources
+
+
+def _yolo_folders(root: Path) -> list[Source]:
+    """Images with YOLO's text files, where no YAML lists them."""
+    by_split: dict[str | None, dict[Path, None]] = defaultdict(dict)
+    for folder, names in walk(root):
+        taken = by_split[split_of(*folder.relative_to(root).parts)]
+        label_files = (yolo.label_file(folder / name) for name in names if is_image(name))
+        if taken.keys().isdisjoint(folder.parents) and any(map(Path.is_file, label_files)):
+            taken[folder] = None
+    return [
+        Source(
+            Path(os.path.commonpath(folders)), "YOLO", split, partial(yolo.read_yolo, folders, None)
+        )
+        for split, found in by_split.items()
+        if (folders := list(found))
+    ]

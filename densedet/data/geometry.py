@@ -118,5 +118,7 @@ def _agree(box: Box, extent: Box) -> bool:
 def _choose_area(label: ObjectLabel, pixels: float) -> float:
     """The stated area if it is the mask's. Roboflow and others state the box's."""
     stated = label.area or 0
-    is_the_boxs = label.box and abs(stated - label.box[2] * label.box[3]) <= 0.001 * stated
-    return stated if abs(stated - pixels) <= 0.05 * pixels and not is_the_boxs else pixels
+    is_the_boxs = label.box and abs(stated - label.box[2] * label.box[3]) <= 1e-4 * stated
+    # A polygon's exact area differs from its pixel count by a little of its outline.
+    is_close = abs(stated - pixels) <= 0.05 * pixels + 2 * pixels**0.5
+    return stated if stated > 0 and is_close and not is_the_boxs else pixels

@@ -1,19 +1,21 @@
 """Reads images, for training and prediction alike: upright, with three channels of 8 bits."""
 
+import base64
+import io
 import os
 import struct
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-from detectron2.utils.file_io import PathManager
 from PIL import ExifTags, Image
 
 from densedet.errors import UserError
 
+from .labels import read_json
 from .limits import MAX_PIXELS
 
 IMAGE_SUFFIXES = frozenset(
@@ -102,12 +104,10 @@ def read_header(path: ImagePath) -> Header:
 def _open(path: ImagePath) -> Iterator[Image.Image]:
     too_large = UserError(f"{path}: more than the limit of {MAX_PIXELS:,} pixels")
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Pillow's, about sizes and odd EXIF data
-            with Image.open(_local(path), formats=_FORMATS) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise too_large
-                yield image
+        with Image.open(_source(path), formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise too_large
+            yield image
     except Image.DecompressionBombError:
         raise too_large from None
     except Image.UnidentifiedImageError:
@@ -116,10 +116,13 @@ def _open(path: ImagePath) -> Iterator[Image.Image]:
         raise UserError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _local(path: ImagePath) -> str:
-    # A data set registered in Python may name its images through one of iopath's handlers.
+def _source(path: ImagePath) -> str | io.BytesIO:
     name = os.fspath(path)
-    return PathManager.get_local_path(name) if "://" in name else name
+    if name.lower().endswith(".json"):  # a LabelMe file holds a copy of its image
+        document = read_json(Path(name))
+        text = document.get("imageData") if isinstance(document, dict) else None
+        return io.BytesIO(base64.b64decode(str(text or "")))
+    return name
 
 
 def _orientation(image: Image.Image) -> int:
@@ -157,14 +160,16 @@ def _ends_properly(image: Image.Image) -> bool:
 def _upright_rgb(image: Image.Image) -> Image.Image:
     turn = _UPRIGHT.get(_orientation(image))
     if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_to_8_bits(np.asarray(image)))
+        image = Image.fromarray(to_8_bits(np.asarray(image)))
     elif _has_deep_colour(image):
         encoded = np.fromfile(image.filename, np.uint8)  # type: ignore[attr-defined]
         # OpenCV, like Pillow, turns a TIFF whatever it is told.
         flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
         if (pixels := cv2.imdecode(encoded, flags)) is None:
             raise OSError("the image is damaged")
-        image = Image.fromarray(_to_8_bits(pixels[..., ::-1]))
+        image = Image.fromarray(to_8_bits(pixels[..., ::-1]))
+    elif image.mode == "P":  # Pillow warns when a palette's transparency goes in one step
+        image = image.convert("RGBA")
     if image.mode != "RGB":
         image = image.convert("RGB")
     return image if turn is None else image.transpose(turn)
@@ -176,7 +181,7 @@ def _has_deep_colour(image: Image.Image) -> bool:
     return bool(tiles and getattr(image, "filename", None) and ";16" in str(tiles[0][3]))
 
 
-def _to_8_bits(pixels: np.ndarray) -> np.ndarray:
+def to_8_bits(pixels: np.ndarray) -> np.ndarray:
     """Scale by the depth in use: the least of 8, 10, 12, ... bits that holds the pixels."""
     if pixels.dtype.kind == "f":
         pixels = np.nan_to_num(pixels, posinf=0, neginf=0)

@@ -62,23 +62,31 @@ class Labels:
         names = sorted({label.name for image in images for label in image.objects})
         return cls({name: number for number, name in enumerate(names, 1)}, images)
 
+    def objects(self) -> list[ObjectLabel]:
+        return [label for image in self.images for label in image.objects]
 
-def read_text(path: Path) -> str:
+
+def read_bytes(path: Path) -> bytes:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise UserError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path}: byte {error.start} is not UTF-8; save it as UTF-8") from None
+        return path.read_bytes()
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from None
 
 
+def read_lines(path: Path) -> list[str]:
+    try:
+        return read_bytes(path).decode("utf-8-sig").splitlines()
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path}: byte {error.start} is not UTF-8; save it as UTF-8") from None
+
+
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(read_text(path))
+        return json.loads(read_bytes(path))
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{path}: cut off or not valid JSON ({error})") from None
+        raise UserError(f"{path}: cut off, or not valid JSON in UTF-8 ({error})") from None
 
 
 def class_name(name: object) -> str:

@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from pathlib import Path
 from urllib.parse import unquote
@@ -64,86 +64,77 @@ class ImageFinder:
     def __init__(self, labels: Path, problems: Problems) -> None:
         self.labels = labels
         self.problems = problems
-        self.split = split_of(labels.parent.name, labels.stem)
+        self.split = split_of(labels.stem) or _split_folder(labels.parent)
         self._folders = cache(self._find_folders)
         self._listing = cache(_list_files)
 
-    def find(self, *names: str, labels: Path | None = None) -> str | None:
-        """The file of the first name that has one. Otherwise None, and an error is recorded."""
-        for name in dict.fromkeys([*names, *map(unquote, names)]):
-            if files := self._matches(name):
-                if not all(filecmp.cmp(files[0], file, shallow=False) for file in files[1:]):
-                    place = f"{name} could be {' or '.join(files)}"
-                    self.problems.error("images that several files fit equally well", place)
-                return files[0]
-        self.problems.error(MISSING, f"{names[0]}, named in {labels or self.labels}")
-        return None
+    def require(self, name: str) -> str | None:
+        """As :meth:`find`, and a missing image is recorded as an error."""
+        if (file := self.find(name)) is None:
+            self.problems.error(MISSING, f"{name}, named in {self.labels}")
+        return file
+
+    def find(self, name: str) -> str | None:
+        files = self._matches(name) or self._matches(unquote(name))
+        if not all(filecmp.cmp(files[0], file, shallow=False) for file in files[1:]):
+            place = f"{name} could be {' or '.join(files)}"
+            self.problems.error("images that several files fit equally well", place)
+        return files[0] if files else None
 
     def _matches(self, name: str) -> list[str]:
         stated_folder, _, base = name.replace("\\", "/").rpartition("/")
+        key = _key(base)
         for folders in self._folders(stated_folder):
-            files = [
-                file for folder in folders for file in self._listing(folder).get(_key(base), ())
-            ]
-            if files:
+            if files := [file for folder in folders for file in self._listing(folder).get(key, ())]:
                 return [file for file in files if os.path.basename(file) == base] or files
-        return self._below.get(_key(base), []) if self._is_loose(stated_folder) else []
-
-    def _is_loose(self, stated_folder: str) -> bool:
-        """Whether the stated folder is nowhere. If it exists, a namesake elsewhere won't do."""
-        return self._folders(stated_folder) == self._folders("")
+        # If the stated folder exists, the image is gone, and a namesake elsewhere won't do.
+        return self._below.get(key, []) if self._folders(stated_folder) == self._folders("") else []
 
     def _find_folders(self, stated: str) -> list[list[str]]:
         """Groups of folders that fit equally well, best first."""
-        if stated and os.path.isabs(stated) and os.path.isdir(stated):
-            return [[stated], *self._folders("")]
-        parts = [part for part in stated.split("/") if part not in ("", ".")]
+        exact = _existing([self.labels.parent / stated]) if stated else []
+        parts = [part for part in stated.split("/") if part not in ("", ".", "..")]
         for start in range(len(parts) + 1):
-            groups = [
-                list(
-                    dict.fromkeys(os.path.abspath(base.joinpath(*parts[start:])) for base in bases)
-                )
-                for bases in self._bases
-            ]
-            groups = [list(filter(os.path.isdir, folders)) for folders in groups]
-            if any(groups) and parts[start:][-1:] != [".."]:
-                return groups
-            if parts[start:] and set(parts[start:]) == {".."}:
-                return [groups[0], *self._folders("")]
-        return []
+            tail = parts[start:]
+            groups = [_existing(base.joinpath(*tail) for base in bases) for bases in self._bases]
+            if any(groups):
+                break
+        return [group for group in (exact, *groups) if group]
 
     @cached_property
     def _bases(self) -> list[list[Path]]:
         here, above = self.labels.parent, self.labels.parent.parent
         near, far = [here, here / "images"], [above, above / "images"]
-        if self.split:
-            # COCO's instances_val2017.json has val2017; labels/val/x.json has images/val.
-            holders = [*near, *far, above.parent / "images"]
-            folders = [child for holder in holders for child in _subfolders(holder)]
-            own = [folder for folder in folders if split_of(folder.name) == self.split]
-            named = [folder for folder in own if folder == here or folder.name in self.labels.stem]
-            split_folders = [path for folder in own for path in (folder, folder / "images")]
-            best = [path for folder in named for path in (folder, folder / "images")]
-            if split_of(self.labels.stem) and not split_of(here.name):
-                return [best, split_folders, near, far]
-            return [near, split_folders, far]
-        return [near, far]
+        if self.split is None:
+            return [near, far]
+        # COCO's annotations/instances_val2017.json has val2017; labels/val/x.json has images/val.
+        holders = [*near, *far, above.parent / "images"]
+        folders = [child for holder in holders for child in _subfolders(holder)]
+        own = [folder for folder in folders if _split_folder(folder) == self.split]
+        return [near, [*own, *(folder / "images" for folder in own)], far]
 
     @cached_property
     def _below(self) -> dict[str, list[str]]:
         root = self.labels.parent
-        if root.name.lower().startswith(("ann", "label", "json")):
+        if re.fullmatch("(ann|annotation|label|json)s?", root.name.lower()):
             root = root.parent
         files = defaultdict(list)
         for folder, names in walk(root):
             # Splits often number their images alike.
-            if self.split is None or split_of(*folder.relative_to(root).parts) in (
-                None,
-                self.split,
-            ):
+            split = split_of(*folder.relative_to(root).parts)
+            if not (split and self.split) or split == self.split:
                 for name in filter(is_image, names):
                     files[_key(name)].append(str(folder / name))
         return files
+
+
+def _split_folder(folder: Path) -> str | None:
+    """The split of a folder such as val2017, but not of train_cats, which may be another set."""
+    return _SPLITS.get(re.sub(r"images?|[\W\d_]", "", folder.name.lower()))
+
+
+def _existing(folders: Iterable[Path]) -> list[str]:
+    return list(filter(os.path.isdir, dict.fromkeys(map(os.path.abspath, folders))))
 
 
 def _subfolders(folder: Path) -> list[Path]:

@@ -157,8 +157,8 @@ def to_masks(annotations: Sequence[Record], view: View) -> CroppedMasks:
         segmentation = annotation.get("segmentation")
         if isinstance(segmentation, dict):
             windows[index] = _sample_code(segmentation, view)
-        elif segmentation:
-            outlined[index] = segmentation
+        elif polygons := [polygon for polygon in segmentation or () if len(polygon) >= 6]:
+            outlined[index] = polygons
     for index, window in zip(outlined, _fill(list(outlined.values()), view), strict=True):
         windows[index] = window
     crops = [torch.from_numpy(pixels.copy()) for pixels, _ in windows]

@@ -53,7 +53,7 @@ class Problems:
 def listing(problems: dict[str, list[str]], limit: int | None = None) -> str:
     lines = []
     for kind, places in problems.items():
-        lines.append(f"{kind[0].upper()}{kind[1:]} ({len(places):,}):")
+        lines.append(f"{kind[0].upper()}{kind[1:]}: {len(places):,}")
         lines += [f"  {place}" for place in places[:limit]]
         if limit and len(places) > limit:
             lines.append(f"  and {len(places) - limit:,} more, which `densedet check` lists")

@@ -18,7 +18,7 @@ def run_lengths(rle: Rle) -> np.ndarray:
     """The runs of a compressed or an uncompressed code."""
     counts = rle["counts"]
     if not isinstance(counts, str | bytes):
-        return np.asarray(counts, dtype=np.float64).astype(np.int64).reshape(-1)
+        return np.asarray(counts, dtype=np.int64).reshape(-1)
     # A number is groups of five bits, lowest first, in which a sixth bit says that more follow.
     text = counts.encode() if isinstance(counts, str) else counts
     groups = np.frombuffer(text, np.uint8).astype(np.int64) - ord("0")

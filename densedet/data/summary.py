@@ -15,6 +15,7 @@ from detectron2.structures import BoxMode
 
 from densedet.errors import UserError
 
+from .images import read_header
 from .labels import Id
 from .validation import Record
 
@@ -27,7 +28,7 @@ class Summary:
 
     Attributes:
         category_ids: the data set's own id of each class.
-        max_objects: the most objects in one image.
+        objects_per_image: (I,).
         image_sizes: (I, 2), each image's height and width.
         object_sizes: (N,), the square root of each object's box area, in pixels.
         relative_sizes: (N,), the same as a fraction of the image's shorter side.
@@ -38,11 +39,9 @@ class Summary:
     class_names: list[str]
     category_ids: list[Id]
     objects_per_class: list[int]
-    num_images: int
-    num_empty_images: int
     num_masks: int
     num_crowds: int
-    max_objects: int
+    objects_per_image: np.ndarray
     image_sizes: np.ndarray
     object_sizes: np.ndarray
     relative_sizes: np.ndarray
@@ -61,16 +60,27 @@ class Summary:
             class_names=list(classes),
             category_ids=list(classes.values()),
             objects_per_class=np.bincount(numbers, minlength=len(classes)).tolist(),
-            num_images=len(records),
-            num_empty_images=int((counts == 0).sum()),
             num_masks=sum(bool(annotation.get("segmentation")) for annotation in objects),
             num_crowds=sum(len(r.get("annotations", ())) for r in records) - len(objects),
-            max_objects=int(counts.max(initial=0)),
+            objects_per_image=counts,
             image_sizes=image_sizes,
             object_sizes=sizes,
             relative_sizes=sizes / np.repeat(image_sizes.min(1), counts),
             fingerprint=fingerprint(records, list(classes)),
         )
+
+    @property
+    def num_images(self) -> int:
+        return len(self.objects_per_image)
+
+    @property
+    def num_empty_images(self) -> int:
+        return int((self.objects_per_image == 0).sum())
+
+    @property
+    def max_objects(self) -> int:
+        """The most objects in one image."""
+        return int(self.objects_per_image.max(initial=0))
 
     @property
     def num_objects(self) -> int:
@@ -91,11 +101,20 @@ class Summary:
         return not (paired or sides - {"l", "r"} or sides == {"l", "r"})
 
     def describe(self) -> str:
-        text = f"{self.num_images:,} images, {self.num_objects:,} objects"
-        text += f", {len(self.class_names):,} class{'es' * (len(self.class_names) != 1)}"
+        parts = [
+            count(self.num_images, "image"),
+            count(self.num_objects, "object"),
+            count(len(self.class_names), "class", "classes"),
+        ]
         if self.num_masks < self.num_objects:
-            text += f", {self.num_objects - self.num_masks:,} objects with a box only"
-        return text + (f", {self.num_crowds:,} crowds" if self.num_crowds else "")
+            parts.append(count(self.num_objects - self.num_masks, "object") + " with a box only")
+        if self.num_crowds:
+            parts.append(count(self.num_crowds, "crowd"))
+        return ", ".join(parts)
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def summarize(names: str | Sequence[str]) -> Summary:
@@ -123,12 +142,16 @@ def get_records(name: str) -> list[Record]:
             f"such as {', '.join(known)}."
         )
     try:
-        return DatasetCatalog.get(name)
+        records = DatasetCatalog.get(name)
     except FileNotFoundError as error:
         raise UserError(
             f"The data set {name} needs {error.filename}, which does not exist. Set "
             "DETECTRON2_DATASETS to the folder that holds it, or give your own data with --data."
         ) from None
+    for record in records:
+        if "width" not in record or "height" not in record:  # detectron2's mapper allows that
+            record["width"], record["height"], _ = read_header(record["file_name"])
+    return records
 
 
 def classes_of(name: str) -> dict[str, Id]:

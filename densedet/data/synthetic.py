@@ -166,7 +166,8 @@ def _paint(
     alpha = coverage[near]
     relief = cv2.GaussianBlur(alpha, (0, 0), step)
     shadow = np.pad(relief, ((step, 0), (step, 0)))[:-step, :-step]
-    light = 1 + 0.7 * step * sum(np.gradient(relief)) + 0.05 * _noise(*alpha.shape, 10, rng)
+    mottling = _noise(alpha.shape[0], alpha.shape[1], 10, rng)
+    light = 1 + 0.7 * step * sum(np.gradient(relief)) + 0.05 * mottling
     colour = _bgr(hue + rng.uniform(-0.06, 0.06), rng.uniform(0.55, 0.85), rng.uniform(0.75, 0.95))
     behind = (1 - 0.5 * shadow) * (1 - alpha)
     picture[near] = picture[near] * behind[..., None] + (alpha * light)[..., None] * colour

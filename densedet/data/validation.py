@@ -21,7 +21,12 @@ def to_records(labels: Labels, classes: list[str], problems: Problems) -> list[R
     numbers = {name: number for number, name in enumerate(classes)}
     _check_repeats(labels.images, problems)
     images = tqdm(labels.images, "Checking", unit=" images", leave=False, delay=2, disable=None)
-    return [_to_record(image, numbers, problems) for image in images]
+    records = [_to_record(image, numbers, problems) for image in images]
+    boxes = [a["bbox"] for record in records if record for a in record["annotations"]]
+    if boxes and all(max(box) <= 1 for box in boxes):
+        place = f"those of {labels.images[0].name} and every other image"
+        problems.error("coordinates that are fractions of the image, not pixels", place)
+    return records
 
 
 def check_file(path: str, stated: tuple[int, int] | None, problems: Problems) -> Header | None:

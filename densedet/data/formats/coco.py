@@ -62,8 +62,15 @@ def _read_categories(path: Path, entries: list[Any], problems: Problems) -> dict
 
 
 def _parents(categories: list[dict[str, Any]]) -> set[str]:
-    pairs = [(str(entry.get("name")), str(entry.get("supercategory"))) for entry in categories]
-    return {parent.strip() for name, parent in pairs if parent != name}
+    """The categories that others belong to, and the root that Roboflow lists first."""
+    parents = set()
+    for entry in categories:
+        name, parent = class_name(entry["name"]), str(entry.get("supercategory")).strip()
+        if parent == "none" and _id(entry["id"]) == 0:
+            parents.add(name)
+        elif parent and parent != name:
+            parents.add(class_name(parent))
+    return parents
 
 
 def _read_images(path: Path, entries: list[Any], problems: Problems) -> dict[Id, ImageLabels]:
@@ -74,7 +81,7 @@ def _read_images(path: Path, entries: list[Any], problems: Problems) -> dict[Id,
             key, name = _id(entry["id"]), str(entry["file_name"])
             if key not in images:
                 size = stated_size(entry.get("width"), entry.get("height"))
-                images[key] = ImageLabels(key, name, finder.find(name), size)
+                images[key] = ImageLabels(key, name, finder.require(name), size)
             elif images[key].name != name:
                 raise ValueError(f"{images[key].name} and {name} both have the id {key}")
     return images

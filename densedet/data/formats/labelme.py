@@ -11,7 +11,7 @@ from PIL import Image
 
 from ..labels import ImageLabels, Labels, ObjectLabel, class_name, read_json, stated_size, vertices
 from ..limits import MAX_PIXELS
-from ..locate import ImageFinder
+from ..locate import MISSING, ImageFinder
 from ..problems import Problems
 from .shapes import NO_AREA, ellipse, keep_boxes_only, rectangle
 
@@ -22,7 +22,7 @@ def is_labelme(document: dict[str, Any]) -> bool:
     return "shapes" in document
 
 
-def read_labelme(paths: list[Path], root: Path, problems: Problems) -> Labels:
+def read_labelme(paths: list[Path], problems: Problems) -> Labels:
     images: list[ImageLabels] = []
     kinds: set[str] = set()
     finders: dict[Path, ImageFinder] = {}
@@ -31,17 +31,25 @@ def read_labelme(paths: list[Path], root: Path, problems: Problems) -> Labels:
             document = read_json(path)
             if path.parent not in finders:
                 finders[path.parent] = ImageFinder(path, problems)
-            stated = str(document["imagePath"])
-            # Users rename a photo and its labels together, and imagePath goes stale.
-            renamed = path.stem + Path(stated).suffix
-            found = finders[path.parent].find(stated, renamed, labels=path)
-            name = path.relative_to(root).with_name(renamed).as_posix()
+            name, found = _find_image(path, document, finders[path.parent])
+            if found is None:
+                problems.error(MISSING, f"{document['imagePath']}, named in {path}")
             size = stated_size(document.get("imageWidth"), document.get("imageHeight"))
             objects = _read_shapes(path, document["shapes"], kinds, problems)
             images.append(ImageLabels(len(images) + 1, name, found, size, objects))
     if kinds == {"rectangle"}:
         keep_boxes_only(images)
     return Labels.from_images(images)
+
+
+def _find_image(
+    path: Path, document: dict[str, Any], finder: ImageFinder
+) -> tuple[str, str | None]:
+    stated = str(document["imagePath"])
+    # Users rename a photo and its labels together, and imagePath goes stale.
+    name = path.stem + Path(stated).suffix
+    embedded = str(path) if document.get("imageData") else None
+    return name, finder.find(stated) or finder.find(name) or embedded
 
 
 def _read_shapes(

@@ -30,7 +30,7 @@ def read_via(path: Path, document: dict[str, Any], problems: Problems) -> Labels
     for number, entry in enumerate(_entries(document), 1):
         with problems.reading(f"{path}, image number {number}"):
             name = str(entry["filename"])
-            images.append(ImageLabels(number, name, finder.find(name)))
+            images.append(ImageLabels(number, name, finder.require(name)))
             for index, region in enumerate(_regions(entry), 1):
                 place = f"{path}, {name}, region {index}"
                 with problems.reading(place):

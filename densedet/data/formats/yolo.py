@@ -8,9 +8,18 @@ import yaml
 
 from densedet.errors import UserError
 
-from ..labels import Id, ImageLabels, Labels, ObjectLabel, class_name, read_text, vertices
+from ..labels import (
+    Id,
+    ImageLabels,
+    Labels,
+    ObjectLabel,
+    class_name,
+    read_bytes,
+    read_lines,
+    vertices,
+)
 from ..limits import MAX_CLASSES
-from ..locate import is_image, walk
+from ..locate import MISSING, is_image, split_of, walk
 from ..problems import Problems
 
 _NAME_FILES = ("classes.txt", "obj.names", "labels/classes.txt")
@@ -21,7 +30,7 @@ def read_settings(path: Path) -> dict[str, Any]:
     """A data set's YAML; empty if the file is something else."""
     try:
         # This loader makes nothing but strings, lists and dicts: a class named `no` stays one.
-        settings = yaml.load(read_text(path), yaml.BaseLoader)
+        settings = yaml.load(read_bytes(path), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise UserError(f"{path}: not valid YAML ({' '.join(str(error).split())})") from None
     if not isinstance(settings, dict) or not {"names", "nc"} & set(settings):
@@ -46,10 +55,11 @@ def split_entries(path: Path, settings: dict[str, Any]) -> dict[str, list[str]]:
 
 def resolve(path: Path, settings: dict[str, Any], entry: str) -> Path | None:
     """Roboflow's entries begin with a spurious "../", and `path` is often another machine's."""
-    parts = Path(entry.replace("\\", "/")).parts
+    parts = list(Path(entry.replace("\\", "/")).parts)
     roots = [path.parent / str(settings.get("path", "")), path.parent]
     inside = [part for part in parts if part != ".."]
-    tails = [inside, parts, *(inside[start:] for start in range(1, len(inside) - 1))]
+    shorter = (inside[start:] for start in range(1, len(inside)))
+    tails = [inside, parts, *(tail for tail in shorter if split_of(*tail))]
     places = (root.joinpath(*tail) for tail in tails for root in roots)
     return next((Path(os.path.abspath(place)) for place in places if place.exists()), None)
 
@@ -70,7 +80,7 @@ def read_yolo(entries: list[Path], settings_file: Path | None, problems: Problem
             objects = _read_objects(label_file(image), names, problems)
             images.append(ImageLabels(len(images) + 1, name, str(image), None, objects, True))
         for orphan in _labels_without_images(entry, images):
-            problems.error("missing images", f"the image of {orphan}")
+            problems.error(MISSING, f"the image of {orphan}")
     if names is None:
         names = {int(label.name): label.name for image in images for label in image.objects}
     classes: dict[str, Id] = {}
@@ -96,14 +106,15 @@ def _names_near(folder: Path) -> dict[int, str] | None:
                 return _read_names(path)
         for path in (parent / name for name in _NAME_FILES):
             if path.is_file():
-                return dict(enumerate(map(class_name, read_text(path).strip().splitlines())))
+                names = filter(str.strip, read_lines(path))
+                return dict(enumerate(map(class_name, names)))
     return None
 
 
 def _list_images(entry: Path) -> list[Path]:
     if entry.is_dir():
         return [folder / name for folder, names in walk(entry) for name in names if is_image(name)]
-    lines = (line.strip().replace("\\", "/") for line in read_text(entry).splitlines())
+    lines = (line.strip().replace("\\", "/") for line in read_lines(entry))
     # CVAT lists its images under a `data` folder that the export does not have.
     places = (
         (entry.parent / line, entry.parent / line.removeprefix("data/")) for line in lines if line
@@ -129,7 +140,7 @@ def _read_objects(
         return []
     objects = []
     with problems.reading(path):
-        for number, line in enumerate(read_text(path).splitlines(), 1):
+        for number, line in enumerate(read_lines(path), 1):
             if line.strip():
                 place = f"{path}, line {number}"
                 with problems.reading(place):
