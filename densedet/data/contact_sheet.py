@@ -64,7 +64,7 @@ def _tile(record: Record, class_names: Sequence[str], width: int, height: int) -
     try:
         # The whole file, even if the labels state another size: the misfit is what is to be seen.
         whole = (0, 0, *read_header(record["file_name"])[:2])
-        pixels = read_window(record["file_name"], whole, view.size, draft=True)
+        pixels = read_window(record["file_name"], whole, view.size, quick=True)
     except UserError:
         pixels = np.zeros((height, width, 3), dtype=np.uint8)
     canvas = Canvas(cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), scale=1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -55,6 +56,7 @@ def read_splits(
     used = {label.name for label in objects}
     if classes is None:
         classes = _own_classes(every, used)
+        _check_spellings(classes, problems)
     else:
         require_known(used, classes, sources[0].path)
     if companion and any(label.crowd for label in objects):
@@ -106,6 +108,15 @@ def _own_classes(every: list[Labels], used: set[str]) -> list[str]:
         for name in names
         if name in used or not (name in placeholders or _BACKGROUND.fullmatch(name))
     ]
+
+
+def _check_spellings(classes: Sequence[str], problems: Problems) -> None:
+    """Labels are typed, so Cat and cat may be a slip. A and a may not be, so they stay apart."""
+    first: dict[str, str] = {}
+    for name in classes:
+        key = re.sub(r"[ _.-]", "", unicodedata.normalize("NFKC", name).casefold())
+        if (other := first.setdefault(key, name)) != name:
+            problems.warn("classes spelled almost alike (kept apart)", f"{other} and {name}")
 
 
 def _settle_crowds(objects: list[ObjectLabel], setting: str) -> list[str]:

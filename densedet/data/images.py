@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+import torch
 from PIL import ExifTags, Image
+from torch.nn import functional as F
 
 from densedet.errors import UserError
 
@@ -37,6 +39,8 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _END_MARKERS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+# A draft keeps this much more than the result's resolution, which keeps the result as sharp.
+_SPARE_DETAIL = 1.5
 
 ImagePath = str | os.PathLike[str]
 
@@ -62,30 +66,28 @@ def read_image(source: ImagePath | Image.Image) -> np.ndarray:
 
 
 def read_window(
-    path: ImagePath, window: tuple[int, int, int, int], size: tuple[int, int], draft: bool = False
+    path: ImagePath, window: tuple[int, int, int, int], size: tuple[int, int], quick: bool = False
 ) -> np.ndarray:
     """Part of an upright image as RGB, resampled as detectron2's ``ResizeTransform`` does.
 
     Args:
         window: (x0, y0, x1, y1).
         size: the result's (width, height).
-        draft: let a JPEG decoder skip detail that is at least twice as fine as the result's.
+        quick: take shortcuts that move a photo's pixels by under one grey level on average.
     """
     with _open(path) as image:
         orientation, (width, height, _) = _orientation(image), _header(image)
-        reduction = min((window[2] - window[0]) // size[0], (window[3] - window[1]) // size[1]) // 2
-        scale = 1.0
-        if draft and reduction > 1:
-            stored_width = image.width
-            wanted = max(image.width // reduction, 1), max(image.height // reduction, 1)
-            if drafted := image.draft(None, wanted):
-                scale = drafted[1][2] / stored_width
+        reduction = min((window[2] - window[0]) / size[0], (window[3] - window[1]) / size[1])
+        scale = _draft(image, reduction) if quick else 1
         rgb = _upright_rgb(image)
+        if quick and scale == 1:
+            x0, y0, x1, y1 = window
+            return _resize(np.array(rgb)[y0:y1, x0:x1], size)
         # A draft's last stored row and column are fractions, and a turn may bring them first.
         x = rgb.width - width * scale if orientation in (2, 3, 6, 7) else 0
         y = rgb.height - height * scale if orientation in (3, 4, 7, 8) else 0
-        x0, y0, x1, y1 = (edge * scale for edge in window)
-        box = x + x0, y + y0, x + x1, y + y1
+        left, top, right, bottom = (edge * scale for edge in window)
+        box = x + left, y + top, x + right, y + bottom
         return np.asarray(rgb.resize(size, Image.Resampling.BILINEAR, box))
 
 
@@ -123,6 +125,22 @@ def _source(path: ImagePath) -> str | io.BytesIO:
         text = document.get("imageData") if isinstance(document, dict) else None
         return io.BytesIO(base64.b64decode(str(text or "")))
     return name
+
+
+def _draft(image: Image.Image, reduction: float) -> float:
+    """Let a JPEG decoder skip detail that is too fine to be kept. Returns the scale it will use."""
+    factor, width = int(reduction / _SPARE_DETAIL), image.width
+    if factor < 2:
+        return 1
+    drafted = image.draft(None, (max(width // factor, 1), max(image.height // factor, 1)))
+    return drafted[1][2] / width if drafted else 1
+
+
+def _resize(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Pillow's bilinear filter, which PyTorch has vectorised."""
+    batch = torch.from_numpy(pixels[None]).permute(0, 3, 1, 2)
+    resized = F.interpolate(batch, size[::-1], mode="bilinear", antialias=True)
+    return resized[0].permute(1, 2, 0).numpy()
 
 
 def _orientation(image: Image.Image) -> int:

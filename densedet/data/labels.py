@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,8 @@ from .limits import MAX_FILE_BYTES
 from .rle import Rle
 
 Id = int | str
+
+_BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")  # spaces and control characters
 
 
 @dataclass(slots=True)
@@ -91,9 +94,10 @@ def read_json(path: Path) -> Any:
 
 def class_name(name: object) -> str:
     """One spelling for names that look the same."""
-    if name is None or not str(name).strip():
+    text = _BLANKS.sub(" ", str(name)).strip()
+    if name is None or not text:
         raise ValueError("a class has no name")
-    return unicodedata.normalize("NFC", str(name).strip())
+    return unicodedata.normalize("NFC", text)
 
 
 def stated_size(width: Any, height: Any) -> tuple[int, int] | None:

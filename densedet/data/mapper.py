@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import cv2
 import numpy as np
 import pycocotools.mask as mask_util
 import torch
@@ -75,7 +76,7 @@ class Mapper:
             some of them, in that order.
         with_labels: add "instances".
         with_masks: give them ``gt_masks``.
-        draft: decode large JPEGs at a reduced size, which changes the pixels a little.
+        quick: take ``read_window``'s shortcuts, as training does.
     """
 
     @configurable
@@ -86,13 +87,13 @@ class Mapper:
         image_format: str = "BGR",
         with_labels: bool = True,
         with_masks: bool = True,
-        draft: bool = False,
+        quick: bool = False,
     ) -> None:
         self.augmentations = augmentations
         self.image_format = image_format
         self.with_labels = with_labels
         self.with_masks = with_masks
-        self.draft = draft
+        self.quick = quick
 
     @classmethod
     def from_config(
@@ -106,7 +107,7 @@ class Mapper:
             "image_format": cfg.INPUT.FORMAT,
             "with_labels": with_labels,
             "with_masks": cfg.MODEL.MASK_ON,
-            "draft": is_train,
+            "quick": is_train,
         }
 
     def __call__(self, record: Record) -> dict[str, Any]:
@@ -120,12 +121,11 @@ class Mapper:
         return sample
 
     def _image(self, path: str, view: View) -> torch.Tensor:
-        pixels = read_window(path, view.window, view.size, self.draft)
-        if self.image_format == "BGR":
-            pixels = pixels[..., ::-1]
-        elif self.image_format != "RGB":
+        pixels = read_window(path, view.window, view.size, self.quick)
+        if self.image_format not in ("BGR", "RGB"):
             pixels = convert_PIL_to_numpy(Image.fromarray(pixels), self.image_format)
-        return torch.from_numpy(view.mirror(pixels).transpose(2, 0, 1).copy())
+        planes = [view.mirror(plane) for plane in cv2.split(pixels)]
+        return torch.from_numpy(np.stack(planes[::-1] if self.image_format == "BGR" else planes))
 
     def _instances(self, objects: list[Record], view: View, is_cropped: bool) -> Instances:
         corners = view.points(xyxy_boxes(objects).reshape(-1, 2, 2))

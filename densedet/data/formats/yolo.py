@@ -93,8 +93,8 @@ def _read_names(path: Path) -> dict[int, str]:
     settings = read_settings(path)
     names = settings.get("names") or range(min(int(settings["nc"]), MAX_CLASSES + 1))
     pairs = list(names.items() if isinstance(names, dict) else enumerate(names))
-    if isinstance(names, str) or not all(isinstance(name, str | int) for _, name in pairs):
-        raise UserError(f"{path}: `names` must list the classes' names")
+    if isinstance(names, str) or not all(isinstance(n, str | int) and n != "" for _, n in pairs):
+        raise UserError(f"{path}: `names` must give each class a name")
     return {int(number): class_name(name) for number, name in pairs}
 
 

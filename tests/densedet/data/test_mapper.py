@@ -39,7 +39,7 @@ def config(*options):
     [
         (),
         ("INPUT.RANDOM_FLIP", "vertical", "INPUT.FORMAT", "RGB"),
-        ("INPUT.RANDOM_FLIP", "none", "INPUT.MAX_SIZE_TRAIN", 25),
+        ("INPUT.RANDOM_FLIP", "none", "INPUT.MAX_SIZE_TRAIN", 25, "INPUT.FORMAT", "L"),
         ("INPUT.CROP.ENABLED", True, "INPUT.CROP.SIZE", [0.5, 0.5]),
     ],
     ids=["default", "vertical", "capped", "cropped"],
@@ -55,8 +55,7 @@ def test_samples_are_detectron2s(tmp_path, options, seed):
         np.random.seed(seed)
         samples.append(mapper(record))
     ours, stock = (sample["instances"] for sample in samples)
-    # At a crop's edge, we blend in the pixels beyond it.
-    assert torch.equal(*(sample["image"][:, 3:-3, 3:-3] for sample in samples))
+    assert (samples[0]["image"].int() - samples[1]["image"]).abs().max() <= 2
     assert ours.image_size == stock.image_size
     assert torch.equal(ours.gt_classes, stock.gt_classes)
     assert torch.allclose(

@@ -112,3 +112,10 @@ def test_no_value_gives_a_traceback(tmp_path_factory, data):
     shapes = [shape(TRIANGLE), shape([5, 5, 9, 9], "circle"), mask_shape(np.ones((2, 2)), 1, 1)]
     path = write_labelme(tmp_path_factory.mktemp("junk"), shapes)
     assert_read_or_refused(path, json.loads(path.read_text()), data)
+
+
+def test_labels_that_look_the_same_are_one_class_and_near_misses_are_reported(tmp_path, caplog):
+    labels = ["thé vert", "the\u0301\xa0vert ", "thé\tvert\0", "Thé_vert"]
+    load(write_labelme(tmp_path, [shape(SQUARE, label=label) for label in labels]))
+    assert class_names() == ["Thé_vert", "thé vert"]
+    assert "spelled almost alike (kept apart): 1, such as Thé_vert and thé vert" in caplog.text
