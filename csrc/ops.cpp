@@ -30,6 +30,25 @@ STABLE_TORCH_LIBRARY(densedet, m) {
   m.def(
       "sample_linear_backward(Tensor grad, Tensor cells, Tensor maps, Tensor points,"
       " Tensor weight, Tensor field) -> (Tensor, Tensor, Tensor)");
+
+  // The forms' kernels run on the CPU alone. Each draw_* takes R objects and their (R, 4) windows
+  // as x1, y1, x2, y2, and returns the windows' boolean pixels back to back.
+
+  // (R, n, 2), (R, n): where the scores, interpolated over the Delaunay triangles, are high.
+  m.def("draw_delaunay(Tensor points, Tensor scores, float threshold, Tensor windows) -> Tensor");
+  // (R, n, 2), (R, k, k): the same for a lattice of scores on the points' box.
+  m.def("draw_lattices(Tensor points, Tensor scores, float threshold, Tensor windows) -> Tensor");
+  // (R, n, 2), (R,), (R,): a disc on each point, then a closing by a square.
+  m.def("draw_discs(Tensor points, Tensor radii, Tensor closings, Tensor windows) -> Tensor");
+  m.def("draw_polygons(Tensor vertices, Tensor windows) -> Tensor");
+
+  // (n, 2) -> (triangles, 3) indices, of which n to n + 3 are the corners of the points' box.
+  m.def("delaunay(Tensor points) -> Tensor");
+  // (R, n, 2) -> (R, n, 2): each hull's vertices in order, the last one repeated.
+  m.def("concave_hulls(Tensor points) -> Tensor");
+
+  // R masks, (R, 2), (R, n, 2), (n,) -> (R, n, 2): a point on each line's foreground.
+  m.def("cast_rays(Tensor[] masks, Tensor origins, Tensor directions, Tensor depths) -> Tensor");
 }
 
 // An empty module, for the tools that expect every extension to be importable.

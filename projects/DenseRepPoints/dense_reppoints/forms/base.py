@@ -16,9 +16,11 @@ from torch import Tensor
 from densedet_common import CroppedMasks
 
 from ..ops import chamfer_distance
-from .pixels import trim
+from .pixels import read_pixels, trim
 
 MIN_POINTS = 9
+# A pixel is foreground where the interpolated scores exceed this (section 5.2).
+SCORE_THRESHOLD = 0.5
 
 
 class Form(ABC):
@@ -72,6 +74,10 @@ class Form(ABC):
             points[rows] = (corner + self.sample_crops(crops).float() * size).clamp(corner, last)
         return points
 
+    def attributes(self, masks: CroppedMasks, points: Tensor) -> Tensor:
+        """The true (G, n) foreground scores of (G, n, 2) points on the CPU."""
+        return read_pixels(masks, points)
+
     def loss(self, points: Tensor, targets: Tensor) -> Tensor:
         """(P,) distances between (P, n, 2) point sets: equation 5."""
         return chamfer_distance(points, targets)
@@ -107,7 +113,7 @@ class Form(ABC):
                 f"{tuple(points.shape[:2])}, found {found}."
             )
         height, width = image_size
-        points, scores = tame(points, scores if self.has_attributes else None, max(height, width))
+        points, scores = _tame(points, scores if self.has_attributes else None, max(height, width))
         x, y = points.unbind(dim=2)
         box = [x.amin(1).floor(), y.amin(1).floor(), x.amax(1).ceil(), y.amax(1).ceil()]
         limit = torch.tensor([width, height, width, height])
@@ -116,7 +122,7 @@ class Form(ABC):
         return CroppedMasks(crops, windows[:, :2], (height, width))
 
 
-def tame(points: Tensor, scores: Tensor | None, reach: int) -> tuple[Tensor, Tensor | None]:
+def _tame(points: Tensor, scores: Tensor | None, reach: int) -> tuple[Tensor, Tensor | None]:
     """Finite float32 points on the CPU, no farther than ``reach`` from an image of that size."""
     points = points.detach().to("cpu", torch.float32)
     if scores is not None:
@@ -129,6 +135,12 @@ def tame(points: Tensor, scores: Tensor | None, reach: int) -> tuple[Tensor, Ten
         points = points.take_along_dim(source[..., None], dim=1).nan_to_num(0, 0, 0)
         scores = None if scores is None else scores.gather(1, source)
     return points.clamp(-reach, 2 * reach), scores
+
+
+def finite_points(points: Tensor) -> Tensor:
+    """Those of one object's (n, 2) points that are finite, as float32 on the CPU."""
+    points = points.detach().to("cpu", torch.float32)
+    return points[points.isfinite().all(dim=1)]
 
 
 FormT = TypeVar("FormT", bound=type[Form])

@@ -14,9 +14,9 @@ def mask_to_points(
     """Describe an (H, W) boolean mask by points. Unorganized forms draw from torch's RNG.
 
     Returns:
-        (n, 2) points, as (x, y) in continuous pixels, and (n,) attributes, which are 1 on the
-        foreground and 0 elsewhere, or None for a form without them. Both are on the mask's device.
-        An empty mask's points all lie at (0, 0), and decode to an empty mask.
+        (n, 2) points, as (x, y) in continuous pixels, and (n,) foreground scores from 0 to 1, or
+        None for a form without attributes. Both are on the mask's device. An empty mask's points
+        all lie at (0, 0), and decode to an empty mask.
     """
     if mask.dim() != 2:
         raise ValueError(f"Expected one mask of shape (H, W), found {tuple(mask.shape)}.")
@@ -43,22 +43,13 @@ def points_to_mask(
 def encode(form: Form, masks: CroppedMasks) -> tuple[Tensor, Tensor | None]:
     """What a perfect network would predict: (G, n, 2) points and, if any, (G, n) attributes."""
     points = form.sample(masks)
-    if not form.has_attributes:
-        return points, None
-    attributes = torch.zeros(points.shape[:2])
-    pixels = (points.floor().long() - masks.origins[:, None]).numpy()
-    for labels, crop, (x, y) in zip(
-        attributes.numpy(), masks.crops, pixels.swapaxes(1, 2), strict=True
-    ):
-        inside = (x >= 0) & (x < crop.shape[1]) & (y >= 0) & (y < crop.shape[0])
-        labels[inside] = crop.numpy()[y[inside], x[inside]]
-    return points, attributes
+    return points, form.attributes(masks, points) if form.has_attributes else None
 
 
 def round_trip_iou(form: Form, masks: CroppedMasks) -> Tensor:
     """(G,) IoU of each mask with what is left of it after the trip to points and back.
 
-    It is the best that a model of this form can be taught. An empty mask's is NaN.
+    It shows how much the form can hold at its number of points. An empty mask's is NaN.
     """
     decoded = form.decode(*encode(form, masks), masks.image_size)
     shared = torch.tensor([_overlap(masks, decoded, row) for row in range(len(masks))])

@@ -1,8 +1,11 @@
-"""Steps on a mask's pixels that several samplers share."""
+"""Steps on a mask's pixels that several forms share."""
 
 import cv2
 import numpy as np
+import torch
 from torch import Tensor
+
+from densedet_common import CroppedMasks
 
 
 def trim(mask: Tensor) -> tuple[np.ndarray, tuple[int, int, int, int]]:
@@ -10,6 +13,16 @@ def trim(mask: Tensor) -> tuple[np.ndarray, tuple[int, int, int, int]]:
     pixels = mask.contiguous().numpy().view(np.uint8)
     x, y, width, height = cv2.boundingRect(pixels) if pixels.size else (0, 0, 0, 0)
     return np.ascontiguousarray(pixels[y : y + height, x : x + width]), (x, y, width, height)
+
+
+def read_pixels(masks: CroppedMasks, points: Tensor) -> Tensor:
+    """(G, n) floats: 1 where one of (G, n, 2) points lies on its mask, and 0 elsewhere."""
+    values = torch.zeros(points.shape[:2])
+    pixels = (points.floor().long() - masks.origins[:, None]).transpose(1, 2).numpy()
+    for row, crop, (x, y) in zip(values.numpy(), masks.crops, pixels, strict=True):
+        inside = (x >= 0) & (x < crop.shape[1]) & (y >= 0) & (y < crop.shape[0])
+        row[inside] = crop.numpy()[y[inside], x[inside]]
+    return values
 
 
 def resize(crop: np.ndarray, width: int, height: int) -> np.ndarray:
