@@ -6,6 +6,7 @@ from .cascade import DSFPNCascadeROIHeads
 from .config import add_dsfpn_config, check_config, enable
 from .export import is_auxiliary, strip_auxiliary_heads
 from .roi_heads import DSFPNROIHeads
+from .rpn import build_accelerated_rpn_head
 
 __all__ = [
     "DSFPN",
@@ -14,6 +15,7 @@ __all__ = [
     "DecoupledBoxHead",
     "DecoupledOutputLayers",
     "add_dsfpn_config",
+    "build_accelerated_rpn_head",
     "build_resnet_dsfpn_backbone",
     "check_config",
     "enable",

@@ -5,10 +5,16 @@ from detectron2.modeling import META_ARCH_REGISTRY, ROI_HEADS_REGISTRY, Generali
 
 from densedet_common import add_common_config
 
-# For each part of MODEL, the stock components and what replaces them.
-REPLACEMENTS = {
-    "BACKBONE": {"build_resnet_fpn_backbone": "build_resnet_dsfpn_backbone"},
-    "ROI_HEADS": {"StandardROIHeads": "DSFPNROIHeads", "CascadeROIHeads": "DSFPNCascadeROIHeads"},
+# Under each (node, key) of MODEL, the stock components and what replaces them.
+_REQUIRED = {
+    ("BACKBONE", "NAME"): {"build_resnet_fpn_backbone": "build_resnet_dsfpn_backbone"},
+    ("ROI_HEADS", "NAME"): {
+        "StandardROIHeads": "DSFPNROIHeads",
+        "CascadeROIHeads": "DSFPNCascadeROIHeads",
+    },
+}
+_REPLACEMENTS = _REQUIRED | {
+    ("RPN", "HEAD_NAME"): {"StandardRPNHead": "build_accelerated_rpn_head"}
 }
 
 
@@ -44,22 +50,28 @@ def enable(cfg: CfgNode) -> None:
 
     Call it after merging the stock config. Both switches are on afterwards.
     """
-    for part, replacements in REPLACEMENTS.items():
-        name = cfg.MODEL[part].NAME
+    for (part, key), replacements in _REQUIRED.items():
+        name = cfg.MODEL[part][key]
         if name not in (*replacements, *replacements.values()):
             raise ValueError(
-                f"DSFPN has no version of MODEL.{part}.NAME {name!r}, only of "
+                f"DSFPN has no version of MODEL.{part}.{key} {name!r}, only of "
                 f"{' and '.join(replacements)}. Merge an FPN R-CNN's config before enabling it."
             )
     frozen = cfg.is_frozen()
     cfg.defrost()
     add_dsfpn_config(cfg)
-    for part, replacements in REPLACEMENTS.items():
-        node = cfg.MODEL[part]
-        node.NAME = replacements.get(node.NAME, node.NAME)
+    replace_components(cfg)
     cfg.MODEL.DSFPN.DUAL_SUPERVISION = cfg.MODEL.DSFPN.DECOUPLED_HEAD = True
     if frozen:
         cfg.freeze()
+
+
+def replace_components(cfg: CfgNode, *, undo: bool = False) -> None:
+    """Name our components where ``cfg`` names the stock ones, or the reverse."""
+    for (part, key), replacements in _REPLACEMENTS.items():
+        names = {ours: stock for stock, ours in replacements.items()} if undo else replacements
+        node = cfg.MODEL[part]
+        node[key] = names.get(node[key], node[key])
 
 
 def check_config(cfg: CfgNode) -> None:

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from detectron2.config import CfgNode, get_cfg
 
-from .config import REPLACEMENTS
+from .config import replace_components
 
 Weight = TypeVar("Weight")
 
@@ -28,10 +28,7 @@ def strip_auxiliary_heads(
     cfg.MODEL.WEIGHTS = ""
     cfg.MODEL.DSFPN.DUAL_SUPERVISION = False
     if not cfg.MODEL.DSFPN.DECOUPLED_HEAD:
-        for part, replacements in REPLACEMENTS.items():
-            stock_names = {ours: stock for stock, ours in replacements.items()}
-            node = cfg.MODEL[part]
-            node.NAME = stock_names.get(node.NAME, node.NAME)
+        replace_components(cfg, undo=True)
         _keep_keys(cfg, get_cfg())
     return cfg, {key: weight for key, weight in state_dict.items() if not is_auxiliary(key)}
 
