@@ -14,6 +14,9 @@ SIZE_RANGES = np.array([[0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10]])
 
 FALSE, TRUE, IGNORED = 0, 1, 2
 
+# The A × T matchings are independent, so each is one bit of an integer and all advance together.
+_BITS = 1 << np.arange(len(SIZE_RANGES) * len(IOU_THRESHOLDS)).reshape(len(SIZE_RANGES), -1)
+
 
 class Matches(NamedTuple):
     """All that the metrics need of one image or many: 50 bytes for each detection."""
@@ -38,21 +41,32 @@ def match(
     overlaps: np.ndarray, areas: np.ndarray, counted: np.ndarray, crowds: np.ndarray
 ) -> np.ndarray:
     """(D, A, T) outcomes, from (D, G) IoUs, (D,) areas, (G, A) ``counted`` and (G,) ``crowds``."""
+    rows, columns = np.nonzero(overlaps >= IOU_THRESHOLDS[0])
+    # Each detection tries its highest IoU first, and of equals the last.
+    order = np.lexsort((-columns, -overlaps[rows, columns], rows))
+    rows, columns = rows[order], columns[order]
+    reached = _pack(overlaps[rows, columns, None, None] >= IOU_THRESHOLDS)
+    counts, is_crowd = _pack(counted[columns, :, None]), crowds.tolist()
+
     unmatched = np.where(in_size_ranges(areas), FALSE, IGNORED).astype(np.uint8)
     outcomes = np.repeat(unmatched[:, :, None], len(IOU_THRESHOLDS), axis=2)
-    free = np.ones((len(crowds), *outcomes.shape[1:]), dtype=bool)
-    on_match = np.where(counted, TRUE, IGNORED).astype(np.uint8)[:, :, None]
-    reached = IOU_THRESHOLDS.searchsorted(overlaps, side="right")
-    for row in np.flatnonzero(reached.any(1)):
-        # The highest IoU comes first, and of equals the last.
-        columns = np.flatnonzero(reached[row])
-        columns = columns[overlaps[row, columns].argsort(kind="stable")[::-1]]
-        open_ = free[columns] & (overlaps[row, columns, None, None] >= IOU_THRESHOLDS)
-        # An object that counts is preferred to any that doesn't.
-        ranks = open_ * (1 + counted[columns, :, None])
-        taken = open_ & (np.arange(len(columns))[:, None, None] == ranks.argmax(0))
-        for column, where in zip(columns, taken, strict=True):
-            np.copyto(outcomes[row], on_match[column], where=where)
-            if not crowds[column]:
-                free[column] ^= where
+    matched, taken = [0] * len(areas), [0] * len(crowds)
+    # An object that counts is preferred to any that doesn't.
+    for outcome, eligible in [(TRUE, reached & counts), (IGNORED, reached & ~counts)]:
+        before = np.array(matched, dtype=np.int64)
+        for row, column, cells in np.column_stack([rows, columns, eligible]).tolist():
+            cells &= ~(matched[row] | taken[column])
+            matched[row] |= cells
+            if not is_crowd[column]:
+                taken[column] |= cells
+        gained = np.array(matched, dtype=np.int64) ^ before
+        changed = np.flatnonzero(gained)
+        outcomes[changed] = np.where(
+            gained[changed, None, None] & _BITS, outcome, outcomes[changed]
+        )
     return outcomes
+
+
+def _pack(cells: np.ndarray) -> np.ndarray:
+    """(N,) integers, from booleans that broadcast to (N, A, T)."""
+    return (cells * _BITS).sum((1, 2))

@@ -50,19 +50,23 @@ def boundary_overlaps(
     overlaps = of_masks.copy()
     for column, truth in enumerate(labels.masks):
         rows = np.flatnonzero(of_masks[:, column] >= IOU_THRESHOLDS[0])
-        if truth is None or labels.crowds[column] or len(rows) == 0:
+        if truth is None or labels.crowds[column]:
             continue
-        boundary = _boundary(truth, width)
-        for row in rows:
-            overlap = _iou(_boundary(masks[row], width), boundary)
-            overlaps[row, column] = min(overlap, of_masks[row, column])
+        if _is_all_boundary(truth, width):
+            rows = rows[[not _is_all_boundary(masks[row], width) for row in rows]]
+        if len(rows):
+            boundary = _boundary(truth, width)
+            of_boundaries = [_iou(_boundary(masks[row], width), boundary) for row in rows]
+            overlaps[rows, column] = np.minimum(of_boundaries, of_masks[rows, column])
     return overlaps
+
+
+def _is_all_boundary(mask: Code, width: int) -> bool:
+    return min(mask_util.toBbox(mask)[2:]) <= 2 * width
 
 
 def _boundary(mask: Code, width: int) -> Window:
     crop, origin = decode_window(mask)
-    if min(crop.shape) <= 2 * width:
-        return crop, origin
     square = np.ones((2 * width + 1, 2 * width + 1), dtype=np.uint8)
     core = cv2.erode(crop.view(np.uint8), square, borderType=cv2.BORDER_CONSTANT, borderValue=[0])
     return crop ^ core.view(bool), origin

@@ -1,5 +1,6 @@
 """Runs RPSeg or an R-CNN on a stream of images."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,6 +23,9 @@ from .views import View, ViewMaker
 
 Source = TypeVar("Source")
 Tag = TypeVar("Tag")
+
+# detectron2's anchor generator causes it, and a user can do nothing about it.
+warnings.filterwarnings("ignore", "torch.meshgrid", UserWarning)
 
 
 class Detector:

@@ -1,16 +1,14 @@
 """Draws detections on their image."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import torch
 from detectron2.structures import Instances
-from scipy.spatial import Delaunay, QhullError
 
-from dense_reppoints.forms import build_form
+from dense_reppoints.forms import concave_hull, triangulate
 from densedet.errors import UserError
 
 from .canvas import Canvas, Color, mix
@@ -125,22 +123,12 @@ def _draw_points(
     ):
         bright, dark = mix(color, 255, 0.45), mix(color, 0, 0.7)
         if mesh == "triangulation":
-            with suppress(QhullError, ValueError):  # points on one line have no triangles
-                canvas.lines(points[Delaunay(points).simplices], color, 0.7 * canvas.unit)
-        elif mesh == "hull":
-            _draw_hull(canvas, points, inside, detections.image_size, color)
+            triangles = triangulate(torch.from_numpy(points))
+            canvas.lines(triangles.numpy(), color, 0.7 * canvas.unit)
+        elif mesh == "hull" and len(hull := concave_hull(torch.from_numpy(points[inside]))):
+            canvas.lines([hull.numpy()], color, 2 * canvas.unit)
         # Each dot has a rim of the other tone, to show on any background.
         canvas.dots(points[~inside], color, radius + 0.5 * canvas.unit)
         canvas.dots(points[~inside], dark, radius)
         canvas.dots(points[inside], dark, radius + 0.5 * canvas.unit)
         canvas.dots(points[inside], bright, radius)
-
-
-def _draw_hull(
-    canvas: Canvas, points: np.ndarray, inside: np.ndarray, size: tuple[int, int], color: Color
-) -> None:
-    # A form ignores the points that are not finite.
-    foreground = torch.from_numpy(np.where(inside[:, None], points, np.nan))
-    hull = build_form("contour", len(points)).decode(foreground[None], None, size)
-    x, y = hull.origins[0].tolist()
-    canvas.outline((hull.crops[0].contiguous().numpy(), (x, y)), color, 2 * canvas.unit)
