@@ -1,4 +1,4 @@
-# Not the paper's recipe: a slim DSFPN Mask R-CNN for a few hundred photos and a few minutes.
+# Our recipe, not the paper's: a slim DSFPN Mask R-CNN for a few hundred photos and a few minutes.
 _BASE_: "Base-DSFPN.yaml"
 MODEL:
   WEIGHTS: "hf://timm/resnet18.tv_in1k"
@@ -12,12 +12,18 @@ MODEL:
     RES2_OUT_CHANNELS: 64
     STRIDE_IN_1X1: False
   FPN:
+    # P2 would be three quarters of the pyramid's work. For small objects, the input grows instead.
     IN_FEATURES: ["res3", "res4", "res5"]
     OUT_CHANNELS: 64
+    NORM: "GN"
   ANCHOR_GENERATOR:
     SIZES: [[16, 32], [48, 72], [100, 140], [190, 250]]
   RPN:
     IN_FEATURES: ["p3", "p4", "p5", "p6"]
+    # Small images have few positive anchors, which 256 samples would drown.
+    BATCH_SIZE_PER_IMAGE: 64
+    BBOX_REG_LOSS_WEIGHT: 4.0
+    # The trainer raises these for crowded images.
     PRE_NMS_TOPK_TRAIN: 100
     PRE_NMS_TOPK_TEST: 300
     POST_NMS_TOPK_TRAIN: 100
@@ -29,8 +35,9 @@ MODEL:
     FC_DIM: 256
     CLS_AGNOSTIC_BBOX_REG: True
   ROI_MASK_HEAD:
-    CONV_DIM: 64
     NUM_CONV: 2
+    CONV_DIM: 32
+    NORM: "GN"
     CLS_AGNOSTIC_MASK: True
 DATALOADER:
   FILTER_EMPTY_ANNOTATIONS: False
@@ -47,7 +54,8 @@ SOLVER:
   IMS_PER_BATCH: 2
   BASE_LR: 0.001
   LR_SCHEDULER_NAME: "WarmupCosineLR"
+  STEPS: ()
+  MAX_ITER: 2000
   WARMUP_ITERS: 50
-  EPOCHS: 12.0
   AMP:
     AUTO: True

@@ -10,7 +10,7 @@ from detectron2.modeling.poolers import (
     convert_boxes_to_pooler_format,
 )
 from detectron2.structures import Boxes
-from torch import Tensor, nn
+from torch import Tensor
 
 
 class PyramidPooler(ROIPooler):
@@ -40,7 +40,7 @@ class PyramidPooler(ROIPooler):
         return pooled.permute(0, 3, 1, 2) if self.channels_last else pooled
 
 
-def accelerate_pooler(pooler: nn.Module | None, *, channels_last: bool) -> None:
+def accelerate_pooler(pooler: ROIPooler, *, channels_last: bool) -> None:
     """Make ``pooler`` a :class:`PyramidPooler` in place, if it is a stock, square RoIAlign."""
     if (
         type(pooler) is ROIPooler

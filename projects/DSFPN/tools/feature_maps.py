@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from detectron2.config import CfgNode
+from detectron2.modeling import GeneralizedRCNN
 from matplotlib.figure import Figure, SubFigure
 
 import dsfpn
@@ -34,7 +35,7 @@ def summed_maps(cfg: CfgNode, image: np.ndarray) -> Pyramids:
     cfg = cfg.clone()
     # A stock FPN has the same parameters, but keeps its lateral maps to itself.
     replace_components(cfg)
-    model = load_model(cfg)
+    model: GeneralizedRCNN = load_model(cfg)
     if not isinstance(model.backbone, dsfpn.DSFPN):
         raise UserError(f"{cfg.MODEL.WEIGHTS} is not an R-CNN on a ResNet's FPN or DSFPN.")
     [view] = ViewMaker(cfg, augment=False)(image)
@@ -55,7 +56,8 @@ def draw(image: np.ndarray, models: list[tuple[str, Pyramids]]) -> Figure:
     rows = max(len(pyramids) for _, pyramids in models)
     row_height = 2.5 * np.clip(image.shape[0] / image.shape[1], 0.4, 2) + 0.4
     figure = Figure(figsize=(3 + 6 * len(models), rows * row_height), layout="constrained")
-    photo, *panels = figure.subfigures(1, 1 + len(models), width_ratios=[1] + [2] * len(models))
+    widths = [1] + [2] * len(models)
+    photo, *panels = figure.subfigures(1, len(widths), squeeze=False, width_ratios=widths)[0]
     axes = photo.subplots()
     axes.imshow(image[..., ::-1])
     axes.set_axis_off()
