@@ -176,14 +176,17 @@ def describe(checkpoint: dict[str, Any]) -> Description | None:
     """The description in a checkpoint; None if another trainer wrote it."""
     if "densedet" not in checkpoint:
         return None
-    header = dict(checkpoint["densedet"])
-    version = header.pop("format_version", None)
-    if version != FORMAT_VERSION:
-        raise UserError(
-            f"The checkpoint has format version {version}, and this densedet reads version "
-            f"{FORMAT_VERSION}. Upgrade densedet."
-        )
-    return Description(**header)
+    try:
+        header = dict(checkpoint["densedet"])
+        version = header.pop("format_version")
+        if version == FORMAT_VERSION:
+            return Description(**header)
+    except (TypeError, ValueError, KeyError) as error:
+        raise UserError("The checkpoint's description of its model is damaged.") from error
+    raise UserError(
+        f"The checkpoint has format version {version}, and this densedet reads version "
+        f"{FORMAT_VERSION}. Upgrade densedet."
+    )
 
 
 def read_description(source: StrPath) -> Description | None:

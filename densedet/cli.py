@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import pkgutil
 import signal
 import sys
@@ -11,6 +12,8 @@ from typing import Any
 
 from . import __version__, commands, register_projects
 from .errors import UserError
+
+_WRONG_PATH = (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -39,6 +42,8 @@ def run_command(command: ModuleType, argv: Sequence[str] | None = None) -> int:
 
 def exit_status(job: Callable[[], int]) -> int:
     """Run ``job``, and turn whatever is not a bug of ours into a message and a status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that it cannot encode
     try:
         register_projects()
     except ImportError as error:
@@ -47,7 +52,7 @@ def exit_status(job: Callable[[], int]) -> int:
 
     try:
         return job()
-    except (UserError, WeightsUnavailableError) as error:
+    except (UserError, WeightsUnavailableError, *_WRONG_PATH) as error:
         return _report(error, 2)
     except (OSError, FloatingPointError) as error:  # a full disk, a run that diverged
         return _report(error, 1)

@@ -241,13 +241,14 @@ def _convert(value: Any, old: Any, name: str) -> Any:
     """``value`` in the type of ``old``. Forgives 3 for 3.0, and ("a") for ("a",)."""
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
-    if isinstance(value, str):
-        with suppress(ValueError, SyntaxError):
-            literal = ast.literal_eval(value.capitalize() if isinstance(old, bool) else value)
-            if isinstance(literal, str) or not isinstance(old, str):
-                value = literal
+    if isinstance(value, str) and (not isinstance(old, str) or value.startswith(("'", '"'))):
+        with suppress(ValueError, SyntaxError, TypeError):
+            value = ast.literal_eval(value.capitalize() if isinstance(old, bool) else value)
     if isinstance(old, tuple | list):
-        return type(old)(value if isinstance(value, tuple | list) else [value])
+        if not isinstance(value, tuple | list):
+            is_flat = old and not isinstance(old[0], tuple | list)
+            value = [_convert(value, old[0], name) if is_flat else value]
+        return type(old)(value)
     if isinstance(old, float) and type(value) is int:
         return float(value)
     if old is None or type(value) is type(old):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from detectron2.config import CfgNode
 
 from ..checkpoint import Description
-from ..config import is_explicit, suggest
+from ..config import is_explicit, lookup, suggest
 from ..data import (
     DataOptions,
     Splits,
@@ -20,6 +20,8 @@ from ..data import (
 from ..errors import UserError
 
 logger = logging.getLogger(__name__)
+
+_VALIDATION_KEYS = ("DATASETS.VAL_PATH", "DATASETS.PATH", "DATASETS.TEST")
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,10 @@ class TrainingData:
 
 def prepare_training_data(cfg: CfgNode) -> TrainingData:
     """Point ``DATASETS.TRAIN`` and ``DATASETS.TEST`` at checked data sets."""
-    datasets, splits = cfg.DATASETS, None
+    datasets, options, splits = cfg.DATASETS, DataOptions.from_config(cfg), None
     if is_explicit(cfg, "DATASETS.TRAIN") and not is_explicit(cfg, "DATASETS.PATH"):
         suggest(cfg, {"DATASETS.PATH": "", "DATASETS.VAL_PATH": ""})
     if datasets.PATH:
-        options = DataOptions.from_config(cfg)
         splits = register_splits(datasets.PATH, datasets.VAL_PATH or None, options=options)
         _adopt(cfg, splits)
     if not datasets.TRAIN:
@@ -52,20 +53,20 @@ def prepare_training_data(cfg: CfgNode) -> TrainingData:
         raise UserError(f"The training data, {', '.join(datasets.TRAIN)}, has no objects.")
     logger.info("Training data: %s.", train.describe())
     check_images(datasets.TRAIN)
+    if datasets.VAL_PATH and not datasets.PATH:
+        _adopt(cfg, register_validation(datasets.VAL_PATH, train.class_names, options=options))
     return TrainingData(train, _summarize_validation(cfg), splits)
 
 
 def prepare_evaluation_data(cfg: CfgNode, model: Description | None) -> list[Summary]:
     """Point ``DATASETS.TEST`` at checked data sets, for a model that has this description."""
-    key = "DATASETS.VAL_PATH" if cfg.DATASETS.VAL_PATH else "DATASETS.PATH"
-    path = cfg.DATASETS.VAL_PATH or cfg.DATASETS.PATH
-    if path and (is_explicit(cfg, key) or not is_explicit(cfg, "DATASETS.TEST")):
-        splits = register_validation(
-            path,
-            trained_on=model.trained_on if model else None,
-            options=DataOptions.from_config(cfg),
-        )
-        _adopt(cfg, splits)
+    stated = [key for key in _VALIDATION_KEYS if lookup(cfg, key)]
+    # The user's choice goes before what a checkpoint was validated on.
+    key = max(stated, key=lambda key: is_explicit(cfg, key), default="DATASETS.TEST")
+    if key != "DATASETS.TEST":
+        trained_on = model.trained_on if model else None
+        options = DataOptions.from_config(cfg)
+        _adopt(cfg, register_validation(lookup(cfg, key), trained_on=trained_on, options=options))
     if not cfg.DATASETS.TEST:
         raise UserError("There is no data to evaluate on. Give --data PATH, or set DATASETS.TEST.")
     return _summarize_validation(cfg)

@@ -15,7 +15,7 @@ from detectron2.utils import comm
 from ..config import LENGTH_KEYS, is_explicit, lookup, merge, preset, suggest
 from ..data import Summary
 from ..errors import UserError
-from ..inference.detector import half_dtype as half_dtype
+from ..inference import half_dtype
 
 _INPUT_SIZES = (
     "INPUT.MIN_SIZE_TRAIN",
@@ -30,6 +30,7 @@ _CANDIDATE_LIMITS = (
     "MODEL.RPN.POST_NMS_TOPK_TEST",
 )
 _COCO_DETECTIONS = 100
+_STOCK_SAMPLED_BOXES = 512
 _UNSUPPORTED = (
     "MODEL.KEYPOINT_ON",
     "MODEL.LOAD_PROPOSALS",
@@ -45,6 +46,7 @@ def derive_training(cfg: CfgNode, train: Summary, validation: list[Summary]) -> 
     if not train.flips_are_safe:
         suggest(cfg, {"INPUT.RANDOM_FLIP": "none", "TEST.AUG.FLIP": False})
     derive_detection_limit(cfg, [train, *validation])
+    _derive_sampled_boxes(cfg, train)
     _derive_input_size(cfg, train)
     _derive_machine(cfg)
     _derive_batch(cfg)
@@ -99,6 +101,13 @@ def _check(cfg: CfgNode) -> None:
     for key in ("SOLVER.MINUTES", "SOLVER.EPOCHS", "SOLVER.BASE_LR", "DATALOADER.NUM_WORKERS"):
         if not 0 <= lookup(cfg, key) < math.inf:
             raise UserError(f"{key} must be a number from 0 up, not {lookup(cfg, key)}.")
+
+
+def _derive_sampled_boxes(cfg: CfgNode, data: Summary) -> None:
+    """An R-CNN's heads starve if they see far fewer boxes than a typical image has objects."""
+    key = "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE"
+    needed = min(2 * data.num_objects // data.num_images, _STOCK_SAMPLED_BOXES)
+    suggest(cfg, {key: max(lookup(cfg, key), needed)})
 
 
 def _derive_input_size(cfg: CfgNode, data: Summary) -> None:

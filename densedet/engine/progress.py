@@ -63,8 +63,8 @@ class _LogFile(logging.FileHandler):
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno == logging.WARNING else ""
-        # A closed pipe, or a class name that the terminal can't spell, must not end a run.
-        with suppress(OSError, UnicodeError):
+        # A closed pipe or terminal must not end a run.
+        with suppress(OSError):
             tqdm.write(prefix + record.getMessage())
             sys.stdout.flush()
 

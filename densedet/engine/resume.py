@@ -14,7 +14,7 @@ from .run_folder import RunFolder
 
 # Besides the model: the optimiser's state and the step count mean nothing once these change.
 _FIXED = ("INPUT.FORMAT", "SOLVER.OPTIMIZER", "SOLVER.IMS_PER_BATCH")
-_FREE = ("MODEL.WEIGHTS", "MODEL.DEVICE")
+_FREE = ("MODEL.WEIGHTS", "MODEL.DEVICE", "_TEST", "_TOPK_TRAIN")
 _ADVICE = (
     "Undo that, or start a new run in another OUTPUT_DIR, with this checkpoint as MODEL.WEIGHTS."
 )
@@ -73,5 +73,4 @@ def claim_folder(folder: RunFolder, resume: bool) -> SavedRun | None:
 
 
 def _is_fixed(key: str) -> bool:
-    is_model = key.startswith("MODEL.") and key not in _FREE and not key.endswith("_TEST")
-    return is_model or key in _FIXED
+    return key in _FIXED or (key.startswith("MODEL.") and not key.endswith(_FREE))

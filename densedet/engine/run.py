@@ -126,7 +126,8 @@ class _Run:
                 f"from {self.cfg.SOLVER.BASE_LR:g}. {self._what_is_saved()}"
             ) from error
         except OSError as error:
-            raise OSError(f"{error}. {self._what_is_saved()}") from error
+            cause = f"{error.strerror or error}: {error.filename or folder.path}"
+            raise OSError(error.errno, f"{cause}. {self._what_is_saved()}") from error
         except torch.OutOfMemoryError as error:
             raise UserError(
                 f"The GPU's memory is too small for SOLVER.IMS_PER_BATCH "

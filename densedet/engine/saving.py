@@ -13,9 +13,12 @@ from .run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
 
+# A kill costs a young run this many seconds at most, and an older one a tenth of its time.
+_SHORTEST_PAUSE = 30
+
 
 class Saving(HookBase):
-    """Saves every ``CHECKPOINT_PERIOD`` steps or ``CHECKPOINT_MINUTES``, and when a signal comes.
+    """Saves every ``CHECKPOINT_PERIOD`` steps, by the clock, and when a signal comes.
 
     Every rank must call its methods, although rank 0 alone writes.
 
@@ -44,7 +47,8 @@ class Saving(HookBase):
     def after_step(self) -> None:
         solver, schedule = self.trainer.cfg.SOLVER, self.trainer.schedule
         by_steps = solver.CHECKPOINT_PERIOD > 0 and schedule.steps % solver.CHECKPOINT_PERIOD == 0
-        by_time = 0 < solver.CHECKPOINT_MINUTES * 60 <= schedule.seconds - self._saved_seconds
+        pause = min(max(schedule.seconds / 10, _SHORTEST_PAUSE), solver.CHECKPOINT_MINUTES * 60)
+        by_time = 0 < pause <= schedule.seconds - self._saved_seconds
         if (by_steps or by_time or self.trainer.stop_signal) and not self.trainer.finished:
             self.save_progress()
 

@@ -48,8 +48,6 @@ class Trainer(TrainerBase):
                 model,
                 device_ids=[self._device] if self._device.type == "cuda" else None,
                 broadcast_buffers=False,
-                # A rank whose images have no objects may skip a branch of the model.
-                find_unused_parameters=True,
             )
 
     @property

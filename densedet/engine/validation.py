@@ -2,7 +2,7 @@
 
 import logging
 import random
-import time
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -52,14 +52,14 @@ class Validation(HookBase):
         if trainer.finished or trainer.stop_signal or not self._is_due():
             return
         self._saving.save_progress()
-        start = time.perf_counter()
+        start = perf_counter()
         with trainer.stop_request.at_once():
             results = evaluate(self._cfg, trainer.model, self._name, quick=True)
             logger.info("Step %d: %s.", trainer.schedule.steps, self.record(results))
         self._state.update(
             seconds=trainer.schedule.seconds,
             progress=trainer.schedule.progress,
-            cost=max(comm.all_gather(time.perf_counter() - start)),
+            cost=max(comm.all_gather(perf_counter() - start)),
         )
         self._keep_if_best(results)
 

@@ -34,8 +34,9 @@ def add_common_config(cfg: CfgNode) -> None:
     cfg.SOLVER.CLIP_GRADIENTS.GLOBAL = False
     # Switch AMP.ENABLED on where the hardware has fast half precision.
     cfg.SOLVER.AMP.AUTO = True
-    # Save after this many minutes, if that comes before CHECKPOINT_PERIOD. 0: by the period only.
+    # The most training time between two checkpoints. 0 leaves them to CHECKPOINT_PERIOD.
     cfg.SOLVER.CHECKPOINT_MINUTES = 5.0
+    # The newest checkpoints that stay, besides the best model. 0 keeps all.
     cfg.SOLVER.CHECKPOINTS_KEPT = 2
     # Stop after this many validations in a row without a new best AP. 0: never.
     cfg.SOLVER.PATIENCE = 0
