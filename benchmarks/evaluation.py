@@ -45,9 +45,8 @@ class Workload:
         self.name, self.file, self.names = name, folder / "labels.json", [*map(str, range(classes))]
         rng, labels, self.outputs = np.random.default_rng(0), [], []
         for image in range(images):
-            axes = np.exp(rng.uniform(*np.log(radii), (objects, 1))) * rng.uniform(
-                0.6, 1, (objects, 2)
-            )
+            sizes = np.exp(rng.uniform(np.log(radii[0]), np.log(radii[1]), (objects, 1)))
+            axes = sizes * rng.uniform(0.6, 1, (objects, 2))
             centres = rng.uniform(axes, SIZE[::-1] - axes)
             kinds = rng.integers(classes, size=objects)
             labels += [_label(image, *shape) for shape in zip(centres, axes, kinds, strict=True)]
@@ -78,7 +77,7 @@ class Workload:
         classes = np.where(right, kinds[source], rng.integers(len(self.names), size=self.limit))
         boxes = Boxes(torch.tensor(np.hstack([centres - axes, centres + axes])))
         boxes.clip(SIZE)
-        disc = torch.tensor(np.hypot(*np.mgrid[-13.5:14, -13.5:14])).float()
+        disc = torch.tensor(np.hypot(*np.indices((28, 28)) - 13.5)).float()
         found = Instances(
             SIZE,
             pred_boxes=boxes,

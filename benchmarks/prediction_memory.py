@@ -11,6 +11,7 @@ import multiprocessing
 import re
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,10 @@ from .timing import hardware, print_table
 HEIGHT, WIDTH, DETECTIONS, PHOTOS = 3000, 4000, 300, 3
 MODELS: dict[str, tuple[str, list[Any]]] = {
     "RPSeg": ("rpseg_quick.yaml", []),
-    "DSFPN": ("mask_rcnn_quick.yaml", ["MODEL.ANCHOR_GENERATOR.SIZES", [[256]]]),
+    "DSFPN": (
+        "mask_rcnn_quick.yaml",
+        ["MODEL.ANCHOR_GENERATOR.SIZES", [[160]], "MODEL.RPN.NMS_THRESH", 1.0],
+    ),
 }
 
 
@@ -42,7 +46,7 @@ def write_model(name: str, path: Path) -> None:
         if re.search(r"(attributes|mask_head).*bias", key):
             tensor.fill_(1.0)  # so that the masks fill their boxes
         if key == "head.initial_predictor.bias":
-            tensor.uniform_(-12, 12)  # so that the points spread widely
+            tensor.uniform_(-8, 8)  # so that the points spread widely
     write_checkpoint(path, weights, Description.of(cfg, "abc", [1, 2, 3], 1e-6))
 
 
@@ -70,7 +74,7 @@ def _measure(interface: str, checkpoint: Path, photos: Path) -> dict[str, Any]:
         del predictor
         gc.collect()
         with tempfile.TemporaryDirectory() as output, contextlib.redirect_stdout(io.StringIO()):
-            command(["predict", str(checkpoint), str(photos), "--output", output, "--export=coco"])
+            command(["predict", str(checkpoint), str(photos), "--output", output])
             objects = json.loads(Path(output, "predictions.json").read_text())
     return {
         "MB": megabytes("VmHWM") - loaded,
@@ -82,8 +86,8 @@ def _measure(interface: str, checkpoint: Path, photos: Path) -> dict[str, Any]:
 
 def measure(interface: str, checkpoint: Path, photos: Path) -> dict[str, Any]:
     """Run "Predictor" on one photo, or "predict" on all, in a process of its own."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(_measure, (interface, checkpoint, photos))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_measure, interface, checkpoint, photos).result()
 
 
 def main() -> None:

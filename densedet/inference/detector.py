@@ -3,7 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import islice
 from typing import TypeVar
 
@@ -95,7 +95,7 @@ class Detector:
 
     def _run(self, views: Sequence[View]) -> list[Instances]:
         # The network sees the padding, so only views that pad to one size may share a batch.
-        stride = max(self.model.backbone.size_divisibility, 1)
+        stride = max(self.family.model.backbone.size_divisibility, 1)
         groups = defaultdict(list)
         for index, view in enumerate(views):
             groups[tuple(-(-side // stride) for side in view.pixels.shape[1:])].append(index)
@@ -114,7 +114,8 @@ class Detector:
     @contextmanager
     def _inference_mode(self) -> Iterator[None]:
         precision = torch.autocast(self.device.type, self.dtype, enabled=self.dtype is not None)
-        with inference_context(self.model), torch.no_grad(), precision:
+        mode = inference_context(self.model) if self.model.training else nullcontext()
+        with mode, torch.no_grad(), precision:
             yield
 
 

@@ -5,6 +5,7 @@ terms, points or a small grid for each box, and become pixels a few objects at a
 """
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,7 +27,7 @@ class Family:
     has_masks: bool
 
     def __init__(self, model: nn.Module) -> None:
-        self.model = model
+        self.model: Any = model
 
     def run(self, views: Sequence[View], **given: object) -> list[Instances]:
         """Detections at the size of the image, still mirrored where the view is."""

@@ -35,7 +35,9 @@ class Export(Writer):
         if frame is None and _is_plain(item.path):
             return shutil.copyfile(item.path, self.place(item.stem + suffix))
         suffix = ".jpg" if frame is not None or suffix in _JPEG_SUFFIXES else ".png"
-        path = self.place(item.stem + ("" if frame is None else f"/{frame:06d}") + suffix)
+        # The video's suffix keeps its frames apart from any that the user has extracted.
+        stem = item.stem if frame is None else f"{item.stem}{item.path.suffix}/{frame:06d}"
+        path = self.place(stem + suffix)
         path.write_bytes(encode_picture(item.prediction.image, suffix))
         return path
 
@@ -60,7 +62,7 @@ class LabelMeExport(Export):
         for index, result, polygons in self.objects(item.prediction):
             x, y, width, height = result["bbox"]
             outlines = [part.tolist() for part in polygons] or [[[x, y], [x + width, y + height]]]
-            common = {
+            common: dict[str, Any] = {
                 "label": names[index],
                 "shape_type": "polygon" if polygons else "rectangle",
                 "group_id": index if len(polygons) > 1 else None,

@@ -1,5 +1,6 @@
 """The Python interface to a trained model."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -16,7 +17,7 @@ from densedet.errors import UserError
 from densedet.inference import Classes, Detector
 
 from .result import Prediction
-from .sources import ErrorHandler, Frame, Source, frames_of, is_video
+from .sources import ErrorHandler, Frame, Source, frames_of
 
 # For checkpoints that were never validated.
 _USUAL_THRESHOLD = 0.5
@@ -78,9 +79,12 @@ class Predictor:
 
         An image is a path, a BGR array or a PIL image.
         """
-        results = list(self._predict(source, _raise, keep_all=True))
         is_folder = isinstance(source, str | os.PathLike) and Path(source).expanduser().is_dir()
-        return results[0] if _is_one(source) and not is_folder else results
+        frames = map(_refuse_video, frames_of(_as_many(source), _raise))
+        if _is_one(source) and not is_folder:
+            (result,) = self._predict(frames, _raise, kept_bytes=math.inf)
+            return result
+        return list(self._predict(frames, _raise, kept_bytes=0))
 
     def stream(
         self, source: Source | Iterable[Source], on_error: ErrorHandler | None = None
@@ -90,23 +94,19 @@ class Predictor:
         Args:
             on_error: is given the error of each unreadable file, which is then skipped.
         """
-        return self._predict(source, on_error or _raise, keep_all=False)
+        on_error = on_error or _raise
+        return self._predict(frames_of(_as_many(source), on_error), on_error, _KEPT_BYTES)
 
-    def _predict(self, source: Any, on_error: ErrorHandler, keep_all: bool) -> Iterator[Prediction]:
+    def _predict(
+        self, frames: Iterable[Frame], on_error: ErrorHandler, kept_bytes: float
+    ) -> Iterator[Prediction]:
         def load(frame: Frame) -> tuple[Frame | UserError, np.ndarray | None]:
-            if keep_all and frame.path and is_video(frame.path):
-                raise UserError(
-                    f"{frame.path} is a video, whose frames may not all fit in memory. Loop over "
-                    "predictor.stream(...) instead."
-                )
             try:
                 pixels = frame.read()
             except UserError as error:
                 return error, None
-            keep = not keep_all and pixels.nbytes <= _KEPT_BYTES
-            return replace(frame, pixels=pixels) if keep else frame, pixels
+            return replace(frame, pixels=pixels) if pixels.nbytes <= kept_bytes else frame, pixels
 
-        frames = frames_of([source] if _is_one(source) else source, on_error)
         for frame, detections in self._detector.stream(frames, load):
             if isinstance(frame, UserError):
                 on_error(frame)
@@ -118,6 +118,19 @@ def _is_one(source: object) -> bool:
     if isinstance(source, np.ndarray):
         return source.ndim != 4
     return isinstance(source, str | os.PathLike | Image.Image) or not isinstance(source, Iterable)
+
+
+def _as_many(source: Any) -> Iterable[Source]:
+    return [source] if _is_one(source) else source
+
+
+def _refuse_video(frame: Frame) -> Frame:
+    if frame.number is not None:
+        raise UserError(
+            f"{frame.path} is a video, whose frames may not all fit in memory. Loop over "
+            "predictor.stream(...) instead."
+        )
+    return frame
 
 
 def _raise(error: UserError) -> None:

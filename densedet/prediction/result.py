@@ -51,7 +51,7 @@ class Prediction:
 
     @property
     def image(self) -> np.ndarray:
-        """The (H, W, 3) BGR image. A file is read again, so that results stay small."""
+        """The (H, W, 3) BGR image. One of many files is read again, so that results stay small."""
         return self._source.read()
 
     @property

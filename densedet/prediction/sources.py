@@ -60,7 +60,7 @@ def find_files(source: str | os.PathLike[str]) -> list[Path]:
         return [root]
     suffixes = IMAGE_SUFFIXES | VIDEO_SUFFIXES | _UNREADABLE_SUFFIXES
     found, visited = [], set()
-    for folder, subfolders, names in os.walk(root, followlinks=True):
+    for folder, subfolders, names in os.walk(root, onerror=_refuse_folder, followlinks=True):
         if os.path.realpath(folder) in visited:
             subfolders.clear()
             continue
@@ -84,6 +84,10 @@ def video_timing(path: Path) -> tuple[int, float]:
     return max(int(count), 0), max(rate, 0.0)
 
 
+def _refuse_folder(error: OSError) -> None:
+    raise UserError(f"{error.filename}: {error.strerror}")
+
+
 def _as_bgr(array: np.ndarray) -> np.ndarray:
     """Grey, BGR or BGRA pixels of any depth, as their file would be read."""
     pixels = np.atleast_3d(array)
@@ -100,6 +104,7 @@ def _as_bgr(array: np.ndarray) -> np.ndarray:
 
 def _video_frames(path: Path, on_error: ErrorHandler) -> Iterator[Frame]:
     capture, count, reached = _open_video(path), 0, 0.0
+    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # phones store upright video on its side
     while (pixels := capture.read()[1]) is not None:
         reached = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
         yield Frame(path, pixels, count)

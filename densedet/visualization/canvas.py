@@ -76,7 +76,7 @@ class Canvas:
         crop, (x, y) = window[0].view(np.uint8), window[1]
         if self.scale > 1 and crop.size:
             padded = cv2.resize(np.pad(crop, 1) * 255, None, fx=self.scale, fy=self.scale)
-            crop = padded[self.scale : -self.scale, self.scale : -self.scale] >> 7
+            crop = (padded[self.scale : -self.scale, self.scale : -self.scale] > 127).view(np.uint8)
         return crop, (x * self.scale, y * self.scale)
 
 

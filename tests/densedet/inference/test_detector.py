@@ -137,8 +137,14 @@ def test_two_views_outvote_the_most_confident_one():
     assert np.array_equal(merged.pred_masks.to_dense(), rectangles((30, 30), (2, 2, 20, 20)))
 
 
-def test_detectron2s_default_scales_follow_the_models_own_size():
+@pytest.mark.parametrize(("limit", "side"), [(128, 1), (64, 2)])
+def test_detectron2s_default_scales_follow_the_models_own_size(limit, side):
     stock = tuple(range(400, 1201, 100))
-    cfg, _ = tiny_model("faster_rcnn", "TEST.AUG.MIN_SIZES", stock, "TEST.AUG.FLIP", False)
+    cfg, _ = tiny_model("faster_rcnn", "TEST.AUG.MIN_SIZES", stock, "INPUT.MAX_SIZE_TEST", limit)
     views = ViewMaker(cfg, augment=True)(photo())
-    assert [view.pixels.shape[1] for view in views] == list(range(32, 97, 8))
+    assert [view.pixels.shape[side] for view in views[::2]] == list(range(32, 97, 8))
+
+
+def test_a_model_trained_without_flips_is_tested_without_them():
+    cfg, _ = tiny_model("faster_rcnn", "INPUT.RANDOM_FLIP", "none")
+    assert [view.flipped for view in ViewMaker(cfg, augment=True)(photo())] == [False, False]
