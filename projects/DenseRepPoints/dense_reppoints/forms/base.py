@@ -114,10 +114,8 @@ class Form(ABC):
             )
         height, width = image_size
         points, scores = _tame(points, scores if self.has_attributes else None, max(height, width))
-        x, y = points.unbind(dim=2)
-        box = [x.amin(1).floor(), y.amin(1).floor(), x.amax(1).ceil(), y.amax(1).ceil()]
         limit = torch.tensor([width, height, width, height])
-        windows = torch.stack(box, dim=1).long().clamp(min=0).minimum(limit)
+        windows = pixel_boxes(points).long().clamp(min=0).minimum(limit)
         crops = self.rasterize(points, scores, windows)
         return CroppedMasks(crops, windows[:, :2], (height, width))
 
@@ -135,6 +133,14 @@ def _tame(points: Tensor, scores: Tensor | None, reach: int) -> tuple[Tensor, Te
         points = points.take_along_dim(source[..., None], dim=1).nan_to_num(0, 0, 0)
         scores = None if scores is None else scores.gather(1, source)
     return points.clamp(-reach, 2 * reach), scores
+
+
+def pixel_boxes(points: Tensor) -> Tensor:
+    """The (R, 4) min-max boxes of (R, n, 2) points, widened to whole pixels."""
+    x, y = points.unbind(dim=2)
+    return torch.stack(
+        [x.amin(1).floor(), y.amin(1).floor(), x.amax(1).ceil(), y.amax(1).ceil()], 1
+    )
 
 
 def finite_points(points: Tensor) -> Tensor:

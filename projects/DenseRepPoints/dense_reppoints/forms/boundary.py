@@ -55,7 +55,7 @@ class OrganizedBoundaryForm(OrganizedForm, BoundaryForm):
 
     def layout(self) -> tuple[Tensor, Tensor]:
         # Four points straddle a line's two ends. Dense sets spend more, on holes and folds.
-        per_line = 2 * max(2, round(math.sqrt(self.num_points) / 5))
+        per_line = 4 * max(1, round(math.sqrt(self.num_points) / 9))
         return spread_over_lines(self.num_points, self.num_points // per_line, margin=0.5)
 
 

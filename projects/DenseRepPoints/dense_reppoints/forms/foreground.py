@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..ops.draw import draw_discs
-from .base import Form, register_form
+from .base import Form, pixel_boxes, register_form
 from .organized import OrganizedForm, spread_over_lines
 
 HEAT_THRESHOLD = 0.1
@@ -29,7 +29,8 @@ class ForegroundForm(Form):
         return torch.from_numpy(np.array(points)).transpose(1, 2)
 
     def rasterize(self, points: Tensor, scores: Tensor | None, windows: Tensor) -> list[Tensor]:
-        width, height = (windows[:, 2:] - windows[:, :2]).float().unbind(dim=1)
+        boxes = pixel_boxes(points)
+        width, height = (boxes[:, 2:] - boxes[:, :2]).unbind(dim=1)
         sigma = (width * height / (2 * self.num_points)).sqrt() / SIGMAS_PER_KERNEL
         # The heatmap is the maximum of the Gaussians, so it passes the threshold on a disc each.
         radius = sigma * math.sqrt(-2 * math.log(HEAT_THRESHOLD))
