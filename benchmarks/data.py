@@ -30,7 +30,7 @@ from densedet.data.validation import Record
 from .timing import hardware, median_seconds, print_table
 
 ORIGINALS = 50
-MAPPED = 40
+MAPPED = 30
 
 
 def write_large_set(folder: Path, originals: Path, count: int) -> None:

@@ -138,7 +138,8 @@ def _draft(image: Image.Image, reduction: float) -> float:
 
 def _resize(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Pillow's bilinear filter, which PyTorch has vectorised."""
-    batch = torch.from_numpy(pixels[None]).permute(0, 3, 1, 2)
+    # The fast kernel needs channels-last strides, which a batch axis added by NumPy would lack.
+    batch = torch.from_numpy(pixels)[None].permute(0, 3, 1, 2)
     resized = F.interpolate(batch, size[::-1], mode="bilinear", antialias=True)
     return resized[0].permute(1, 2, 0).numpy()
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import cv2
 import numpy as np
 import pycocotools.mask as mask_util
 import torch
@@ -122,10 +121,11 @@ class Mapper:
 
     def _image(self, path: str, view: View) -> torch.Tensor:
         pixels = read_window(path, view.window, view.size, self.quick)
-        if self.image_format not in ("BGR", "RGB"):
+        if self.image_format == "BGR":
+            pixels = pixels[..., ::-1]
+        elif self.image_format != "RGB":
             pixels = convert_PIL_to_numpy(Image.fromarray(pixels), self.image_format)
-        planes = [view.mirror(plane) for plane in cv2.split(pixels)]
-        return torch.from_numpy(np.stack(planes[::-1] if self.image_format == "BGR" else planes))
+        return torch.from_numpy(view.mirror(pixels).transpose(2, 0, 1).copy())
 
     def _instances(self, objects: list[Record], view: View, is_cropped: bool) -> Instances:
         corners = view.points(xyxy_boxes(objects).reshape(-1, 2, 2))

@@ -100,7 +100,7 @@ def _read_names(path: Path) -> dict[int, str]:
 
 def _names_near(folder: Path) -> dict[int, str] | None:
     """The classes of a folder that was given without its YAML."""
-    for parent in [folder, *folder.parents][:3]:
+    for parent in [folder, *folder.parents]:
         for path in sorted(parent.glob("*.y*ml")):
             if read_settings(path):
                 return _read_names(path)
@@ -108,6 +108,8 @@ def _names_near(folder: Path) -> dict[int, str] | None:
             if path.is_file():
                 names = filter(str.strip, read_lines(path))
                 return dict(enumerate(map(class_name, names)))
+        if "images" not in parent.parts[-2:] and not split_of(parent.name):
+            break  # this is the data set's own folder, and what lies above is another's
     return None
 
 

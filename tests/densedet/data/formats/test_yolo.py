@@ -130,3 +130,11 @@ def test_labels_whose_image_is_gone_are_an_error(tmp_path):
     (tmp_path / "images/train/b.jpg").unlink()
     with pytest.raises(UserError, match=r"the image of .*b\.txt"):
         load(tmp_path)
+
+
+def test_another_data_sets_names_are_not_taken(tmp_path):
+    write_image(tmp_path / "pets/a.jpg")
+    (tmp_path / "pets/a.txt").write_text(yolo_line())
+    (tmp_path / "cars.yaml").write_text("names: [car]")
+    load(tmp_path / "pets")
+    assert class_names() == ["0"]
