@@ -11,7 +11,7 @@ from detectron2.config import CfgNode
 from detectron2.structures import Instances
 from detectron2.utils import comm
 from torch import Tensor, nn
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from densedet.checkpoint import StrPath, atomic_write
 from densedet.data import check_images, read_image

@@ -57,12 +57,15 @@ class Canvas:
         for centre in self._fixed(points).tolist():
             cv2.circle(self.pixels, centre, size, color, cv2.FILLED, cv2.LINE_AA, _SHIFT)
 
-    def label(self, text: str, corner: Sequence[float], color: Color, size: float) -> None:
-        """A tag that stands on ``corner``, or hangs from it, unless other tags are in the way."""
+    def label(
+        self, text: str, left: float, spots: Sequence[tuple[float, int]], color: Color, size: float
+    ) -> None:
+        """A tag at the first free spot, if any. A spot is a y, and the tags' heights above it."""
         tag = _tag(text, color, round(size))[: self.pixels.shape[0], : self.pixels.shape[1]]
         room = np.subtract(self.pixels.shape[1::-1], tag.shape[1::-1])
-        for rise in (tag.shape[0], 0):
-            x, y = (np.multiply(corner, self.scale) - (0, rise)).round().clip(0, room).astype(int)
+        for top, rise in spots:
+            corner = np.multiply((left, top), self.scale) - (0, rise * len(tag))
+            x, y = corner.round().clip(0, room).astype(int)
             place = slices((tag, (x, y)))
             if not self._labelled[place].any():
                 self.pixels[place], self._labelled[place] = tag, True

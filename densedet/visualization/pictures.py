@@ -23,6 +23,8 @@ _PALETTE: list[Color] = [
 ]
 # Points need room: a smaller image is enlarged until its longer side is near this.
 _SIDE_FOR_POINTS = 1000
+# From this many objects on, the small ones go without labels.
+_CROWD = 30
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ def draw(
             canvas.box(box, color, canvas.unit)
     if style.needs_points:
         _draw_points(canvas, detections, "pred_points", colors, style.mesh)
+    if style.labels and style.colors == "class" and len(detections) >= _CROWD:
+        _draw_legend(canvas, detections, class_names)
     if style.labels:
         _draw_labels(canvas, detections, class_names, colors)
     if not style.initial:
@@ -102,13 +106,20 @@ def _draw_labels(
     canvas: Canvas, detections: Instances, class_names: Sequence[str], colors: list[Color]
 ) -> None:
     sides = detections.pred_boxes.area().sqrt().numpy() * canvas.scale
-    sizes = (sides / 8).clip(12 * canvas.unit, 20 * canvas.unit)
+    sizes = (sides / 8).clip(12 * canvas.unit, 20 * canvas.unit).clip(min=10)
     for index in detections.scores.argsort(descending=True, stable=True).tolist():
         text = f"{class_names[detections.pred_classes[index]]} {detections.scores[index]:.2f}"
-        # In a crowd of small objects, tags would hide all that the picture is meant to show.
-        if len(detections) <= 30 or sides[index] >= 4 * sizes[index]:
-            corner = detections.pred_boxes.tensor[index, :2].tolist()
-            canvas.label(text, corner, colors[index], sizes[index])
+        # In a crowd, tags that are wider than their objects would hide them all.
+        if len(detections) < _CROWD or sides[index] >= 0.6 * sizes[index] * len(text):
+            x0, y0, _, y1 = detections.pred_boxes.tensor[index].tolist()
+            canvas.label(text, x0, [(y0, 1), (y0, 0), (y1, 0)], colors[index], sizes[index])
+
+
+def _draw_legend(canvas: Canvas, detections: Instances, class_names: Sequence[str]) -> None:
+    classes, counts = detections.pred_classes.unique(return_counts=True)
+    for line, (index, count) in enumerate(zip(classes.tolist(), counts.tolist(), strict=True)):
+        text, color = f"{count} × {class_names[index]}", _PALETTE[index % len(_PALETTE)]
+        canvas.label(text, 0, [(0, -line)], color, 18 * canvas.unit)
 
 
 def _draw_points(

@@ -60,6 +60,14 @@ def test_any_label_fits_into_the_picture(name):
     assert changed(found, [name], labels=True)[:5, -10:].all()
 
 
+def test_a_crowd_gets_no_labels_but_with_class_colours_a_legend():
+    crowd = detections_of(rectangles((100, 200), *[(x, 70, x + 4, 74) for x in range(0, 200, 5)]))
+    assert not changed(crowd, labels=True).any()
+    legend = changed(crowd, labels=True, colors="class")
+    assert legend[0, 0]
+    assert not legend[30:].any()
+
+
 def test_foreground_points_are_bright_and_background_points_dark():
     picture = draw(GREY, with_points(SQUARE), "a", Style(**BARE, points=True)).mean(2)
     assert picture[20, 60] > 160
