@@ -12,7 +12,7 @@ __all__ = [
     "accelerate",
     "add_common_config",
     "built_devices",
-    "resnet_name",
     "require_determinism",
     "require_kernels",
+    "resnet_name",
 ]

@@ -6,36 +6,67 @@ import torch
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
+
+from .group_norm import group_norm
+from .winograd import conv3x3, winograd_pays
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
+# The kernel size, stride, padding, dilation and groups that Winograd's method covers.
+_PLAIN_3X3 = ((3, 3), (1, 1), (1, 1), (1, 1), 1)
 
-class FoldedConv2d(Conv2d):
-    """A convolution whose frozen batch norm scales its weights rather than its output.
 
-    The product is formed in every call, so it cannot go stale when weights are loaded or trained.
+class FastConv2d(Conv2d):
+    """Folds a frozen batch norm into its weights and, on the CPU, uses our kernels.
+
+    Nothing is cached between calls, so nothing goes stale when weights are loaded or trained.
     """
 
     def forward(self, x: Tensor) -> Tensor:
+        weight, bias, norm, activation = self.weight, self.bias, self.norm, self.activation
         positions = x.numel() // (self.in_channels * self.stride[0] * self.stride[1])
-        if positions < self.weight[0].numel():
-            # The output is smaller than the weights, and so the cheaper one to scale.
-            return super().forward(x)
-        norm = self.norm
-        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        bias = norm.bias - norm.running_mean * scale
-        if self.bias is not None:
-            bias = bias + self.bias * scale
-        weight = self.weight * scale.view(-1, 1, 1, 1)
-        x = F.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, self.groups)
-        return x if self.activation is None else self.activation(x)
+        # Scale whichever is smaller, the weights or the output.
+        if isinstance(norm, FrozenBatchNorm2d) and positions >= weight.shape[1:].numel():
+            (weight, bias), norm = _fold(weight, bias, norm), None
+
+        ours = _suits_our_kernels(x)
+        geometry = (self.kernel_size, self.stride, self.padding, self.dilation, self.groups)
+        if ours and geometry == _PLAIN_3X3 and winograd_pays(x, self.out_channels):
+            x = conv3x3(x, weight, bias)
+        else:
+            x = F.conv2d(x, weight, bias, *geometry[1:])
+
+        if ours and type(norm) is nn.GroupNorm and norm.affine and x.numel():
+            relu = activation in (F.relu, F.relu_) or type(activation) is nn.ReLU
+            x, activation = group_norm(x, norm, relu), None if relu else activation
+        elif norm is not None:
+            x = norm(x)
+        return x if activation is None else activation(x)
+
+
+def _suits_our_kernels(x: Tensor) -> bool:
+    # Exporters, compilers and FLOP counters should see the ops that they know.
+    return (
+        x.is_cpu
+        and x.dtype == torch.float32
+        and x.dim() == 4
+        and not (torch.is_autocast_enabled("cpu") or torch.jit.is_tracing())
+        and not (torch.compiler.is_compiling() or is_in_torch_dispatch_mode())
+    )
+
+
+def _fold(weight: Tensor, bias: Tensor | None, norm: FrozenBatchNorm2d) -> tuple[Tensor, Tensor]:
+    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    mean = norm.running_mean if bias is None else norm.running_mean - bias
+    return weight * scale.view(-1, 1, 1, 1), norm.bias - mean * scale
 
 
 def accelerate(module: ModuleT) -> ModuleT:
-    """Make ``module``'s convolutions channels-last and fold their frozen norms, in place."""
+    """Make ``module``'s convolutions channels-last, and detectron2's of them fast, in place."""
     for layer in module.modules():
         if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
             layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
-        if type(layer) is Conv2d and isinstance(layer.norm, FrozenBatchNorm2d):
-            layer.__class__ = FoldedConv2d
+        if type(layer) is Conv2d:
+            layer.__class__ = FastConv2d
     return module

@@ -142,11 +142,15 @@ def _rasterize(
 
 def _encode(crop: np.ndarray, x: int, y: int, height: int, width: int) -> dict[str, Any]:
     # COCO's runs go down the image's columns.
-    changes = np.diff(crop, axis=0, prepend=False, append=False)
-    rows, columns = np.divmod(np.flatnonzero(changes), max(crop.shape[1], 1))
-    edges, times = np.unique((columns + x) * height + rows + y, return_counts=True)
-    # A run that ends at the foot of one column and starts at the head of the next is one run.
-    edges = edges[(times == 1) & (edges < height * width)]
-    runs = {"size": [height, width], "counts": np.diff(edges, prepend=0, append=height * width)}
+    framed = np.zeros((crop.shape[0] + 2, crop.shape[1]), dtype=bool)
+    framed[1:-1] = crop
+    rows, columns = np.divmod(np.flatnonzero(framed[1:] != framed[:-1]), max(crop.shape[1], 1))
+    edges = np.sort((columns + x) * height + rows + y)
+    if len(crop) == height:
+        # A run that ends at the foot of one column and starts at the head of the next is one run.
+        edges, times = np.unique(edges, return_counts=True)
+        edges = edges[times == 1]
+    edges = np.concatenate([[0], edges[edges < height * width], [height * width]])
+    runs = {"size": [height, width], "counts": (edges[1:] - edges[:-1]).tolist()}
     code = mask_util.frPyObjects(runs, height, width)
     return {"size": [height, width], "counts": code["counts"].decode("ascii")}
