@@ -20,3 +20,4 @@ dependencies:
   - mypy
   - nbclient
   - ipykernel
+  - types-pyyaml

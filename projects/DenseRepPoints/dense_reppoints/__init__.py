@@ -1,7 +1,7 @@
 """Dense RepPoints (Yang et al., 2019) for detectron2. Importing it registers RPSeg."""
 
 from .config import add_dense_reppoints_config
-from .forms import FORM_REGISTRY, Form, mask_to_points, points_to_mask
+from .forms import FORM_REGISTRY, Form, mask_to_points, points_to_mask, register_form
 from .modeling import RPSeg, rescale_detections
 
 __all__ = [
@@ -11,5 +11,6 @@ __all__ = [
     "add_dense_reppoints_config",
     "mask_to_points",
     "points_to_mask",
+    "register_form",
     "rescale_detections",
 ]

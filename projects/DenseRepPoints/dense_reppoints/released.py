@@ -66,7 +66,11 @@ def load_released_weights(model: RPSeg, weights: dict[str, Tensor]) -> None:
     missing = [name for name in shapes if name not in renamed]
     problems = [
         f"{len(names)} {kind} ({', '.join(names[:3])}{', ...' * (len(names) > 3)})"
-        for kind, names in [("missing", missing), ("unexpected", unexpected), ("misshapen", misshapen)]
+        for kind, names in [
+            ("missing", missing),
+            ("unexpected", unexpected),
+            ("misshapen", misshapen),
+        ]
         if names
     ]
     if problems:

@@ -89,9 +89,9 @@ class Form(ABC):
     def template(self) -> Tensor:
         """(n, 2) points that span [-1, 1]², column by column: where training starts."""
         columns = torch.arange(self.num_points).tensor_split(round(math.sqrt(self.num_points)))
-        lengths = [len(column) for column in columns]
-        x = torch.linspace(-1, 1, len(columns)).repeat_interleave(torch.tensor(lengths))
-        y = torch.cat([torch.linspace(-1, 1, length) for length in lengths])
+        across = torch.linspace(-1, 1, len(columns))
+        x = torch.cat([at.expand(len(column)) for at, column in zip(across, columns, strict=True)])
+        y = torch.cat([torch.linspace(-1, 1, len(column)) for column in columns])
         return torch.stack([x, y], dim=1)
 
     def decode(

@@ -30,7 +30,8 @@ class PerPointAttributes(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         cells = dense.cells
         points = sets.initial.detach() / cells.stride[rows, None, None]
-        logits = read_own_fields(self.predictor, features, cells.maps[rows], points)
+        weight, bias = self.predictor.weight[:, None], self.predictor.bias[:, None]
+        logits = read_own_fields(weight, bias, features, cells.maps[rows], points)
         return logits.squeeze(2), sets.refined.detach()
 
 

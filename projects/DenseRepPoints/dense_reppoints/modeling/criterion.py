@@ -14,6 +14,7 @@ from ._options import choose
 from .assignment import ASSIGNERS, BACKGROUND, IGNORED, Assigner, paired_iou, square_anchors
 from .cells import Cells, min_max_box
 from .head import RPSegHead
+from .layers import full_precision
 from .losses import BOX_LOSSES, CLASS_LOSSES, BoxLoss, ClassLoss, attribute_loss, border_loss
 from .outputs import DenseOutputs
 from .targets import Targets
@@ -73,7 +74,9 @@ class RPSegCriterion:
         return {
             "form": form,
             "initial_assigner": choose("INITIAL_ASSIGNER", keys.INITIAL_ASSIGNER, ASSIGNERS),
-            "refined_assigner": choose("REFINED_ASSIGNER", keys.REFINED_ASSIGNER, refined_assigners),
+            "refined_assigner": choose(
+                "REFINED_ASSIGNER", keys.REFINED_ASSIGNER, refined_assigners
+            ),
             "anchor_scale": keys.ANCHOR_SCALE,
             "class_loss": choose("LOSS.CLASS", keys.LOSS.CLASS, CLASS_LOSSES),
             "box_loss": choose("LOSS.BOX", keys.LOSS.BOX, BOX_LOSSES),
@@ -87,7 +90,7 @@ class RPSegCriterion:
         initial, refined = self.assign(head, dense, targets)
         sets = head.point_sets(dense, refined.rows)
         points = sets.initial if initial is refined else head.initial_points(dense, initial.rows)
-        with torch.autocast(points.device.type, enabled=False):
+        with full_precision(points.device):
             losses = {
                 "loss_class": self._classes(dense.class_logits, sets.refined, refined, targets),
                 **self._geometry("initial", points, initial, dense.cells, targets),
@@ -129,7 +132,10 @@ class RPSegCriterion:
         points, boxes = points / unit[:, None], targets.boxes[positives.objects] / unit
         box = self.box_loss(min_max_box(points), boxes).sum() * positives.weight
         border = border_loss(points, boxes).sum() * positives.weight
-        losses = {f"loss_box_{stage}": box_weight * box, f"loss_border_{stage}": border_weight * border}
+        losses = {
+            f"loss_box_{stage}": box_weight * box,
+            f"loss_border_{stage}": border_weight * border,
+        }
         if self.form is not None:
             each = self.form.loss(points, targets.points[positives.objects] / unit[:, None])
             losses[f"loss_points_{stage}"] = point_weight * (each * positives.mask_weights).sum()

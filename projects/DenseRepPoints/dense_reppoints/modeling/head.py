@@ -5,6 +5,7 @@ point sets, their refinement and their attributes come from :meth:`RPSegHead.poi
 positives in training and for the candidates in inference.
 """
 
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -18,7 +19,7 @@ from ._options import choose
 from .attributes import build_attributes
 from .cells import Cells, min_max_box
 from .classification import ClassContext, PointClassifier, pooled_indices
-from .layers import SLICE_SIZE, conv3x3, exact_linear, linear, tower
+from .layers import SLICE_SIZE, PointLinear, conv3x3, tower
 from .outputs import DenseOutputs, PointSets
 from .refinement import DeformableOffsets, SharedOffsetFields
 
@@ -37,6 +38,7 @@ class RPSegHead(nn.Module):
         input_shape: dict[str, ShapeSpec],
         form: Form,
         num_convs: int,
+        initial_predictor: PointLinear,
         pooled: Tensor,
         classifier: PointClassifier,
         refiner: nn.Module,
@@ -49,6 +51,7 @@ class RPSegHead(nn.Module):
             input_shape: the pyramid's levels, finest first, each half the size of the one before.
             form: gives the number of points and their layout.
             num_convs: the depth of the point tower.
+            initial_predictor: gives the initial points' offsets from the form's template.
             pooled: indices of the points that ``classifier`` reads.
             refiner, attributes: see ``refinement.py`` and ``attributes.py``.
             context: adds to the classifier's logits.
@@ -66,7 +69,7 @@ class RPSegHead(nn.Module):
         channels = input_shape[self.in_features[0]].channels
         self.point_tower = tower(channels, num_convs)
         self.initial_conv = conv3x3(channels)
-        self.initial_predictor = linear(channels, 2 * form.num_points)
+        self.initial_predictor = initial_predictor
         self.classifier = classifier
         self.context = context
         self.refiner = refiner
@@ -90,14 +93,17 @@ class RPSegHead(nn.Module):
         if keys.CLASS_CONTEXT:
             shape = choose("CLASS_CONTEXT", keys.CLASS_CONTEXT, input_shape)
             context = ClassContext(keys.CLASS_CONTEXT, shape, num_classes)
+        # Points that only learn boxes start and move as any unorganized set does.
+        layout = form or build_form("foreground", n)
+        offsets = partial(PointLinear, channels, layout.template(), keys.CONTROL_POINTS)
         return {
             "input_shape": levels,
-            # Points that only learn boxes start and move as any unorganized set does.
-            "form": form or build_form("foreground", n),
+            "form": layout,
+            "initial_predictor": offsets(),
             "num_convs": keys.NUM_CONVS,
             "pooled": pooled_indices(n, num_groups, keys.POINTS_PER_GROUP),
             "classifier": PointClassifier(channels, keys.NUM_CONVS, num_groups, num_classes),
-            "refiner": refiner(channels, n),
+            "refiner": refiner(offsets()),
             "attributes": build_attributes(cfg, channels) if form and form.has_attributes else None,
             "context": context,
             "point_gradient_scale": keys.POINT_GRADIENT_SCALE,
@@ -142,10 +148,7 @@ class RPSegHead(nn.Module):
         """A subset of the initial points of the cells at ``xy``, in cells."""
         # A lattice's points follow from the box, which takes all of them.
         first, then = (subset, slice(None)) if self.form.free_points else (slice(None), subset)
-        layer = self.initial_predictor
-        weight = layer.weight.view(-1, 2, layer.in_features)[first].flatten(0, 1)
-        bias = (layer.bias.view(-1, 2) + self.template)[first].flatten()
-        offsets = exact_linear(features, weight, bias).unflatten(1, (-1, 2))
+        offsets = self.initial_predictor(features, first) + self.template[first]
         return self.form.arrange(offsets + xy[:, None])[:, then]
 
     def _weaken(self, points: Tensor) -> Tensor:

@@ -8,42 +8,42 @@ import torch
 from torch import Tensor, nn
 
 from ..ops import sample_linear
-from .layers import PooledLinear, conv3x3, exact_linear, linear
+from .layers import PointLinear, PooledLinear, conv3x3
 from .outputs import DenseOutputs
 
 
-def read_own_fields(layer: nn.Linear, cells: Tensor, maps: Tensor, points: Tensor) -> Tensor:
-    """Split ``layer``'s output into n fields, and sample field i at point i: (S, n, D)."""
-    num_points = points.shape[1]
-    field = torch.arange(num_points, device=points.device).expand(len(points), -1)
-    weight = layer.weight.view(num_points, -1, layer.in_features)
-    return sample_linear(cells, maps, points, weight, field) + layer.bias.view(num_points, -1)
+def read_own_fields(
+    weight: Tensor, bias: Tensor, cells: Tensor, maps: Tensor, points: Tensor
+) -> Tensor:
+    """Sample field i at point i, for the n fields of a (n, D, C) weight: (S, n, D)."""
+    field = torch.arange(len(weight), device=points.device).expand(len(points), -1)
+    return sample_linear(cells, maps, points, weight, field) + bias
 
 
 class SharedOffsetFields(nn.Module):
     """Section 4.2: each point moves by its own field, sampled where the point is."""
 
-    def __init__(self, channels: int, num_points: int) -> None:
+    def __init__(self, predictor: PointLinear) -> None:
         super().__init__()
-        self.conv = conv3x3(channels)
-        self.predictor = linear(channels, 2 * num_points)
+        self.conv = conv3x3(predictor.in_features)
+        self.predictor = predictor
 
     def forward(self, dense: DenseOutputs, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
         cells = dense.cells
         features = cells.flatten_sparse(lambda level: self.conv(dense.point_features[level]), rows)
-        return read_own_fields(self.predictor, features, cells.maps[rows], points), features
+        weight, bias = self.predictor.per_point()
+        return read_own_fields(weight, bias, features, cells.maps[rows], points), features
 
 
 class DeformableOffsets(nn.Module):
     """RepPoints' way: a deformable convolution over all n points, at every cell."""
 
-    def __init__(self, channels: int, num_points: int) -> None:
+    def __init__(self, predictor: PointLinear) -> None:
         super().__init__()
-        self.conv = PooledLinear(channels, num_points)
-        self.predictor = linear(channels, 2 * num_points)
+        self.conv = PooledLinear(predictor.in_features, predictor.out_features // 2)
+        self.predictor = predictor
 
     def forward(self, dense: DenseOutputs, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
         cells = dense.cells
         features = self.conv(cells.flatten(dense.point_features), cells.maps, dense.pooled_points)
-        offsets = exact_linear(features[rows], self.predictor.weight, self.predictor.bias)
-        return offsets.view_as(points), features
+        return self.predictor(features[rows]), features

@@ -124,7 +124,9 @@ class RPSeg(nn.Module):
 
     def _postprocess(self, detections: Instances, image: dict[str, Any]) -> Instances:
         height, width = detections.image_size
-        result = rescale_detections(detections, image.get("height", height), image.get("width", width))
+        result = rescale_detections(
+            detections, image.get("height", height), image.get("width", width)
+        )
         if self.form is not None:
             scores = result.get_fields().get("pred_point_scores")
             masks = self.form.decode(result.pred_points, scores, result.image_size)

@@ -43,8 +43,12 @@ class Targets:
             return torch.cat(parts).to(device, non_blocking=True)
 
         self.counts = [len(image) for image in instances]
-        sizes = [(*image.image_size[::-1], p) for image, p in zip(instances, pixel_sizes, strict=True)]
-        per_object = upload(torch.tensor(sizes).float().repeat_interleave(torch.tensor(self.counts), 0))
+        sizes = [
+            (*image.image_size[::-1], p) for image, p in zip(instances, pixel_sizes, strict=True)
+        ]
+        per_object = upload(
+            torch.tensor(sizes).float().repeat_interleave(torch.tensor(self.counts), 0)
+        )
         self._last_pixel, pixel = per_object[:, :2] - 1, per_object[:, 2:]
         low, high = upload(*(image.gt_boxes.tensor for image in instances)).chunk(2, 1)
         self.boxes = torch.cat([low, (high - pixel).maximum(low)], 1)
