@@ -80,12 +80,12 @@ def _tile(record: Record, class_names: Sequence[str], width: int, height: int) -
         if len(objects) <= _MAX_TAGS or not crop.any():
             canvas.box(box, color, 1)
 
-    canvas.label(os.path.basename(record["file_name"]), (0, height), (40, 40, 40), 11)
+    canvas.label(os.path.basename(record["file_name"]), 0, [(height, 1)], (40, 40, 40), 11)
     tagged = set()
     for annotation, box, color in zip(objects, boxes, colors, strict=True):
         text = class_names[annotation["category_id"]] + " (crowd)" * annotation["iscrowd"]
         if len(objects) <= _MAX_TAGS or text not in tagged:
-            canvas.label(text, box[:2], color, 12)
+            canvas.label(text, box[0], [(box[1], 1), (box[1], 0)], color, 12)
             tagged.add(text)
     return canvas.pixels
 
