@@ -1,7 +1,8 @@
-"""Checking against the size of a data set, and our mapper beside detectron2's.
+"""Checking time against a data set's size, our mapper beside detectron2's, and training's memory.
 
 python -m benchmarks.data scaling [--images N ...]
 python -m benchmarks.data mapper [PATH ...] [--size PIXELS]
+python -m benchmarks.data memory PATH
 """
 
 import argparse
@@ -9,6 +10,7 @@ import contextlib
 import io
 import json
 import os
+import resource
 import tempfile
 import time
 from collections.abc import Callable
@@ -22,6 +24,7 @@ from detectron2.config import get_cfg
 from detectron2.data import DatasetMapper
 from PIL import Image
 
+import densedet
 from densedet.data import Mapper, get_records, register_splits
 from densedet.data.check import check
 from densedet.data.synthetic import write_shapes
@@ -36,7 +39,8 @@ MAPPED = 30
 def write_large_set(folder: Path, originals: Path, count: int) -> None:
     """``count`` images, each a link to one of a few, with its labels."""
     source = json.loads((originals / "_annotations.coco.json").read_text())
-    images, annotations = [], []
+    images = []
+    annotations: list[Record] = []
     for number in range(count):
         original = source["images"][number % ORIGINALS]
         name = f"{number}.jpg"
@@ -65,17 +69,14 @@ def scaling(scratch: Path, counts: list[int]) -> None:
         folder = scratch / str(count)
         folder.mkdir()
         write_large_set(folder, originals, count)
-        jobs = {
+        jobs: dict[str, Callable[[], object]] = {
             "loading for training": partial(register_splits, folder),
             "densedet check": partial(check, folder, scratch / "sheet.jpg", 20),
         }
         for name, job in jobs.items():
             seconds, decodings = seconds_and_decodings(job)
             rows.append([name, f"{count:,}", seconds, round(1e6 * seconds / count), decodings])
-    print_table(
-        sorted(rows, key=lambda row: row[0]),
-        ["", "images", "CPU s", "µs an image", "images decoded"],
-    )
+    print_table(rows, ["", "images", "CPU s", "µs an image", "images decoded"])
 
 
 def map_all(mapper: Callable[[Record], object], records: list[Record]) -> None:
@@ -104,11 +105,18 @@ def mappers(scratch: Path, paths: list[Path], size: int) -> None:
     print_table(rows, [f"ms an image, at {size} px", "ours", "stock, bitmasks", "stock, polygons"])
 
 
+def memory(scratch: Path, path: Path) -> None:
+    cfg = densedet.get_config("DenseRepPoints/rpseg_quick.yaml", ["DATALOADER.NUM_WORKERS", 0])
+    densedet.train(cfg, path, epochs=1, output_dir=scratch)
+    kibibytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # Linux's unit
+    print(f"Peak memory in one epoch and its validation: {kibibytes * 1024 / 1e9:.2f} GB")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("what", choices=["scaling", "mapper"])
+    parser.add_argument("what", choices=["scaling", "mapper", "memory"])
     parser.add_argument("paths", nargs="*", type=Path, help="data sets (default: generated ones)")
-    parser.add_argument("--images", nargs="+", type=int, default=[10_000, 30_000, 100_000])
+    parser.add_argument("--images", nargs="+", type=int, default=[10_000, 100_000])
     parser.add_argument("--size", type=int, default=256, help="the shorter side after resizing")
     args = parser.parse_args()
     torch.set_num_threads(1)  # as in a loader's worker
@@ -116,8 +124,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         if args.what == "scaling":
             scaling(Path(scratch), args.images)
-        else:
+        elif args.what == "mapper":
             mappers(Path(scratch), args.paths, args.size)
+        elif len(args.paths) == 1:
+            memory(Path(scratch), args.paths[0])
+        else:
+            parser.error("memory takes one data set")
 
 
 if __name__ == "__main__":
