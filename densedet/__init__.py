@@ -48,7 +48,8 @@ def register_projects() -> None:
 def _is_the_program() -> bool:
     """Whether this process is ``densedet ...`` or ``python -m densedet ...``."""
     # sys.argv[0] is only "-m" while Python imports the package that it is about to run.
-    return any(Path(word).stem == __name__ for word in sys.orig_argv[-len(sys.argv) :][:1])
+    program = sys.orig_argv[-len(sys.argv)] if sys.argv[0] == "-m" else sys.argv[0]
+    return Path(program).stem == __name__
 
 
 # Importing torch takes seconds, so the command line reads its arguments first.

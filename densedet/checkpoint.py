@@ -1,5 +1,6 @@
 """Checkpoints that describe themselves: read without running code, and written atomically."""
 
+import copy
 import os
 import pickle
 import re
@@ -199,13 +200,15 @@ def load_weights(model: nn.Module, checkpoint: dict[str, Any]) -> Mismatch:
     # The public `load` would read the file unsafely, and only log what didn't fit.
     try:
         result = DetectionCheckpointer(model)._load_model(
-            {**checkpoint, "model": checkpoint["model"].copy()}
+            {**checkpoint, "model": copy.copy(checkpoint["model"])}
         )
     except (ValueError, AttributeError) as error:
         raise UserError(f"The checkpoint holds no detectron2 weights. {error}") from error
     reshaped = [name for name, *_ in result.incorrect_shapes]
     missing = [name for name in result.missing_keys if name not in reshaped]
-    return Mismatch(missing, result.unexpected_keys, reshaped)
+    # Older versions of detectron2 saved these two values of the config among the weights.
+    unexpected = [n for n in result.unexpected_keys if n not in ("pixel_mean", "pixel_std")]
+    return Mismatch(missing, unexpected, reshaped)
 
 
 def create_model(cfg: CfgNode) -> nn.Module:

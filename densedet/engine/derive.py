@@ -31,6 +31,11 @@ _CANDIDATE_LIMITS = (
 )
 _COCO_DETECTIONS = 100
 _STOCK_SAMPLED_BOXES = 512
+_LEAST = {
+    **dict.fromkeys(("SOLVER.IMS_PER_BATCH", "SOLVER.MAX_ITER", "TEST.DETECTIONS_PER_IMAGE"), 1),
+    **dict.fromkeys(("SOLVER.MINUTES", "SOLVER.EPOCHS", "DATALOADER.NUM_WORKERS"), 0),
+    **dict.fromkeys(("SOLVER.BASE_LR", "SOLVER.WEIGHT_DECAY", *_INPUT_SIZES), 0),
+}
 _UNSUPPORTED = (
     "MODEL.KEYPOINT_ON",
     "MODEL.LOAD_PROPOSALS",
@@ -95,12 +100,10 @@ def _check(cfg: CfgNode) -> None:
     for key in _UNSUPPORTED:
         if lookup(cfg, key):
             raise UserError(f"densedet's trainer has no {key}. Use detectron2's DefaultTrainer.")
-    for key in ("SOLVER.IMS_PER_BATCH", "SOLVER.MAX_ITER"):
-        if lookup(cfg, key) < 1:
-            raise UserError(f"{key} must be at least 1, not {lookup(cfg, key)}.")
-    for key in ("SOLVER.MINUTES", "SOLVER.EPOCHS", "SOLVER.BASE_LR", "DATALOADER.NUM_WORKERS"):
-        if not 0 <= lookup(cfg, key) < math.inf:
-            raise UserError(f"{key} must be a number from 0 up, not {lookup(cfg, key)}.")
+    for key, least in _LEAST.items():
+        values = np.ravel(lookup(cfg, key))
+        if not (values.size and np.isfinite(values).all() and (values >= least).all()):
+            raise UserError(f"{key} must be finite and at least {least}, not {lookup(cfg, key)}.")
 
 
 def _derive_sampled_boxes(cfg: CfgNode, data: Summary) -> None:
@@ -121,8 +124,9 @@ def _derive_input_size(cfg: CfgNode, data: Summary) -> None:
     needed = min(auto.OBJECT_SIZE / small_object, native)
     wanted = 32 * round(min(size * needed / shown, auto.LIMIT) / 32)
     if size < wanted:
-        keys = (*_INPUT_SIZES, "TEST.AUG.MIN_SIZES")
-        scaled = {key: np.rint(np.multiply(lookup(cfg, key), wanted / size)) for key in keys}
+        scaled = {
+            key: np.rint(np.multiply(lookup(cfg, key), wanted / size)) for key in _INPUT_SIZES
+        }
         suggest(cfg, {key: value.astype(int).tolist() for key, value in scaled.items()})
 
 

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from ..checkpoint import StrPath, create_model, read_checkpoint
 from ..config import merge, own_copy
-from ..data import build_train_loader
+from ..data import Mapper, build_train_loader, get_records
 from ..errors import UserError
 from .datasets import TrainingData, prepare_training_data
 from .derive import derive_training, fit_schedule
@@ -213,10 +213,14 @@ def _build_trainer(cfg: CfgNode, data: TrainingData, saved: SavedRun | None) -> 
     else:
         load_initial_weights(cfg, model, data.train.class_names)
     try:
-        loader = build_train_loader(cfg)
+        # Some keys are read only when an image is, which may be in a worker or after the last step.
+        record = get_records(cfg.DATASETS.TRAIN[0])[0]
+        for is_train in (True, False):
+            Mapper(cfg, is_train)(record)
+        return Trainer(cfg, model, build_train_loader(cfg))
     except (ValueError, AssertionError) as error:
-        raise UserError(f"The config's INPUT or DATALOADER is not valid: {error}") from error
-    return Trainer(cfg, model, loader)
+        cause = str(error) or "see log.txt"
+        raise UserError(f"A key in INPUT, DATALOADER or SOLVER is not valid: {cause}") from error
 
 
 def _plan(cfg: CfgNode) -> str:

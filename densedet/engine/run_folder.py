@@ -106,7 +106,7 @@ class RunFolder:
         for line in self.metrics.read_bytes().splitlines() if self.metrics.exists() else ():
             with suppress(ValueError):  # a line that a kill or a full disk cut off
                 rows.append(json.loads(line))
-        return rows
+        return [row for row in rows if isinstance(row, dict) and "iteration" in row]
 
 
 def _write_text(path: Path, text: str) -> None:

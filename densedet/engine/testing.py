@@ -26,7 +26,6 @@ _LEARNED = (
     "MODEL.MASK_ON",
     "MODEL.ROI_HEADS.NUM_CLASSES",
     "TEST.AUG.FLIP",
-    "TEST.AUG.MIN_SIZES",
     "TEST.DETECTIONS_PER_IMAGE",
 )
 
@@ -41,7 +40,7 @@ def evaluate_weights(config: CfgNode | StrPath) -> dict[str, Any]:
         raise UserError("There is nothing to evaluate. Set MODEL.WEIGHTS to a trained checkpoint.")
     description = read_description(cfg.MODEL.WEIGHTS)
     folder = RunFolder(cfg.OUTPUT_DIR)
-    if on_main(folder.holds_run):
+    if on_main(folder.metrics.exists):
         folder = RunFolder(folder.path / "evaluation")
     folder.create()
     with logging_to(folder.path):

@@ -2,9 +2,12 @@
 
 import logging
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.engine import HookBase
@@ -107,11 +110,9 @@ class Validation(HookBase):
         """
         model, mapper = self.trainer.model, Mapper(self._cfg, False)
         norms = [m for m in model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
-        device = next(model.parameters()).device
         total = 0.0
-        # R-CNNs draw their boxes at random, and write statistics to the current storage.
-        with torch.random.fork_rng([device] if device.type == "cuda" else []), EventStorage():
-            torch.manual_seed(0)
+        # R-CNNs write statistics to the current storage.
+        with _own_random_numbers(next(model.parameters()).device), EventStorage():
             nn.ModuleList(norms).eval()
             for record in self._loss_records:
                 with self.trainer.precision():
@@ -125,6 +126,16 @@ class Validation(HookBase):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         # The run may have been given another length since.
         self._state = {**state, "progress": 0.0}
+
+
+@contextmanager
+def _own_random_numbers(device: torch.device) -> Iterator[None]:
+    """The same draws of boxes and target points each time, and none taken from training's."""
+    numpy_state = np.random.get_state()  # detectron2's augmentations draw from NumPy
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(0)
+        yield
+    np.random.set_state(numpy_state)
 
 
 def _scalars(results: dict[str, Any], prefix: str = "") -> dict[str, float]:

@@ -26,7 +26,8 @@ def load_initial_weights(cfg: CfgNode, model: nn.Module, class_names: list[str])
 
     renamed = description is not None and description.class_names != class_names
     class_layers = _class_layers(cfg, model) if renamed or mismatch.reshaped else set()
-    model.load_state_dict({name: fresh[name] for name in class_layers}, strict=False)
+    # Not a partial dict: a frozen norm resets the running moments that it doesn't find in it.
+    model.load_state_dict(model.state_dict() | {name: fresh[name] for name in class_layers})
     mismatch = mismatch.without(lambda name: name in class_layers or dsfpn.is_auxiliary(name))
     _require_fit(source, mismatch, model)
 
@@ -37,7 +38,7 @@ def load_initial_weights(cfg: CfgNode, model: nn.Module, class_names: list[str])
         logger.info("Its classes differ, so these layers start anew: %s.", _layers(class_layers))
     heads = {name for name, _ in model.named_parameters() if name in fresh}
     new = heads.intersection(mismatch.missing)
-    if new and heads - new - class_layers - set(filter(dsfpn.is_auxiliary, heads)):
+    if new and heads - new - class_layers - {n for n in heads if dsfpn.is_auxiliary(n)}:
         logger.info("It lacks these layers, which start anew: %s.", _layers(new))
 
 

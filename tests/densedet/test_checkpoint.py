@@ -1,11 +1,13 @@
 import errno
 import os
 import pickle
+from urllib.error import URLError
 
 import numpy as np
 import pytest
 import torch
 from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.utils.file_io import PathManager
 
 from densedet import get_config
 from densedet.checkpoint import (
@@ -95,6 +97,15 @@ def test_a_file_that_would_run_code_is_refused(name, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_weights_that_cannot_be_downloaded_name_the_key_for_a_local_file(monkeypatch):
+    def offline(_):
+        raise URLError("offline")
+
+    monkeypatch.setattr(PathManager, "get_local_path", offline)
+    with pytest.raises(UserError, match=r"offline.*MODEL\.WEIGHTS"):
+        read_checkpoint("detectron2://ImageNetPretrained/MSRA/R-50.pkl")
+
+
 @pytest.mark.parametrize("length", [0, 30, 500])
 def test_a_cut_off_file_is_named(length, tmp_path):
     torch.save({"model": {"w": torch.ones(999)}}, tmp_path / "a.pth")
@@ -107,6 +118,7 @@ def test_a_cut_off_file_is_named(length, tmp_path):
 def test_a_model_zoo_pickle_loads_as_arrays(protocol, tmp_path):
     weights = create_model(tiny()).state_dict()
     arrays = {name: tensor.numpy() for name, tensor in weights.items()}
+    arrays["pixel_mean"] = np.zeros((3, 1, 1))
     content = pickle.dumps({"model": arrays, "__author__": "Detectron2 Model Zoo"}, protocol)
     if protocol == 2:  # as NumPy 1 wrote it
         content = content.replace(b"numpy._core", b"numpy.core")

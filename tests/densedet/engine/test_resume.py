@@ -37,6 +37,21 @@ def contents(folder):
     return {path: path.read_bytes() for path in kept}
 
 
+def test_the_training_state_of_format_1_keeps_its_names(finished):
+    training = last_checkpoint(finished)["training"]
+    assert training.pop("iteration") == 3
+    assert training.pop("stopped_early") is False
+    assert len(training.pop("fingerprints")) == 2
+    assert {name: set(state) for name, state in (training.pop("hooks") | training).items()} == {
+        "optimizer": {"moments", "loss_scaler"},
+        "schedule": {"steps", "seconds", "literal_milestones"},
+        "Saving": {"score_threshold"},
+        "Validation": {"seconds", "progress", "cost", "in_vain"},
+    }
+    best = read_checkpoint(finished / "model_best.pth")
+    assert best.keys() == {"model", "densedet", "iteration", "score"}
+
+
 def test_a_second_run_is_refused_and_changes_nothing(own_run, shapes):
     before = contents(own_run)
     with pytest.raises(UserError, match=r"--resume.*OUTPUT_DIR"):

@@ -2,10 +2,12 @@ import json
 import logging
 import signal
 
+import numpy as np
 import pytest
+import torch
 import yaml
 from detectron2.data import MetadataCatalog
-from detectron2.engine import DefaultPredictor
+from detectron2.engine import DefaultPredictor, HookBase
 
 from densedet import get_config, register_dataset, train
 from densedet.checkpoint import read_checkpoint, read_description
@@ -67,9 +69,23 @@ def test_the_checkpoint_alone_serves_stock_detectron2(finished, shapes):
     assert MetadataCatalog.get(cfg.DATASETS.TEST[0]).thing_classes == list(CLASS_NAMES)
 
 
-def test_the_saved_config_repeats_the_run_and_validation_does_not_disturb_it(finished, tmp_path):
+def test_the_saved_config_repeats_the_run_with_or_without_validation(finished, tmp_path):
     train(get_config(finished / "config.yaml", ["TEST.EVAL_PERIOD", 0]), output_dir=tmp_path)
     assert same_weights(last_checkpoint(finished)["model"], last_checkpoint(tmp_path)["model"])
+
+
+def test_validation_takes_no_random_numbers_from_training(shapes, tmp_path):
+    class Draws(HookBase):
+        def after_step(self):
+            self.states = torch.get_rng_state().tolist(), np.random.get_state()[2]
+
+        def before_step(self):
+            if self.trainer.iter:
+                assert self.states == (torch.get_rng_state().tolist(), np.random.get_state()[2])
+
+    cfg = tiny("TEST.EVAL_PERIOD", 1, "SOLVER.MAX_ITER", 2)
+    train(cfg, shapes, output_dir=tmp_path, hooks=[Draws()])
+    assert 0 in metrics(tmp_path, "validation_loss")
 
 
 def test_a_run_is_quiet_and_leaves_the_callers_state_alone(shapes, tmp_path, capsys):
@@ -169,6 +185,12 @@ def test_bfloat16_trains(shapes, tmp_path):
 def test_a_wrong_data_set_name_lists_known_ones(tmp_path):
     with pytest.raises(UserError, match="coco_2017_train"):
         train(tiny("DATASETS.TRAIN", "coco_2017_trian"), output_dir=tmp_path)
+
+
+@pytest.mark.parametrize("opts", [("INPUT.FORMAT", "XYZ"), ("SOLVER.MOMENTUM", 2)])
+def test_a_value_that_a_library_rejects_is_the_users_mistake(opts, shapes, tmp_path):
+    with pytest.raises(UserError, match="is not valid"):
+        train(tiny(*opts), shapes, output_dir=tmp_path)
 
 
 def test_a_broken_validation_image_is_found_before_the_first_step(own_shapes, tmp_path):

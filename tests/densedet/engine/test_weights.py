@@ -16,14 +16,17 @@ COUNT = "MODEL.ROI_HEADS.NUM_CLASSES"
 
 
 def random_weights(cfg):
-    return {name: torch.rand_like(t.float()) for name, t in create_model(cfg).state_dict().items()}
+    return {
+        name: torch.rand_like(t) if t.is_floating_point() else t
+        for name, t in create_model(cfg).state_dict().items()
+    }
 
 
 def start(cfg, path, names):
     cfg.MODEL.WEIGHTS = str(path)
     model = create_model(cfg)
     load_initial_weights(cfg, model, list(names))
-    return dict(model.named_parameters())
+    return model.state_dict()
 
 
 def new_layers(weights, loaded):
@@ -55,7 +58,7 @@ def test_dsfpn_fine_tunes_from_a_stock_detector_with_other_classes(tmp_path):
     assert torch.equal(copied, weights["roi_heads.box_head.fc1.weight"])
 
 
-def test_a_backbone_alone_loads_without_remarks(tmp_path, caplog):
+def test_a_backbone_alone_loads_with_its_running_moments_and_without_remarks(tmp_path, caplog):
     weights = {n: t for n, t in random_weights(tiny()).items() if ".bottom_up." in n}
     torch.save(weights, tmp_path / "a.pth")
     with caplog.at_level(logging.INFO):
