@@ -33,7 +33,7 @@ from .timing import hardware, median_seconds, print_table
 
 SIZE = (480, 640)
 # Images, objects and detections in each, classes, and the range of the objects' radii.
-SCENES = {"like COCO": (100, 7, 100, 80, (6, 150)), "crowded": (10, 300, 600, 2, (4, 16))}
+SCENES = {"like COCO": (50, 7, 100, 80, (6, 150)), "crowded": (4, 300, 600, 2, (4, 16))}
 TASKS = ["bbox", "segm"]
 
 
@@ -172,11 +172,10 @@ def _note(aps: dict[Any, float], rival: Any) -> None:
 def main() -> None:
     print(hardware())
     logging.getLogger("detectron2").setLevel(logging.ERROR)
-    rows = []
+    headers = ["scenes", "job", "peer", "ours, ms", "peer, ms", "ratio", "AP of each"]
     for name in SCENES:
         with tempfile.TemporaryDirectory() as folder:
-            rows += compare(Workload(name, Path(folder)))
-    print_table(rows, ["scenes", "job", "peer", "ours, ms", "peer, ms", "ratio", "AP of each"])
+            print_table(compare(Workload(name, Path(folder))), headers)
 
 
 if __name__ == "__main__":

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from detectron2.modeling import GeneralizedRCNN
 from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 
 import dense_reppoints
+from densedet.errors import UserError
 
 from .masks import Window
 from .views import View
@@ -76,7 +78,8 @@ class RCNNFamily(Family):
         self.has_masks = self.model.roi_heads.mask_on
 
     def rescale(self, detections: Instances, size: tuple[int, int]) -> Instances:
-        rescaled = Instances(size, **detections.get_fields())
+        names = filter(detections.has, ["scores", "pred_classes", "pred_masks"])
+        rescaled = Instances(size, **{name: detections.get(name) for name in names})
         rescaled.pred_boxes = scale_boxes(detections.pred_boxes, detections.image_size, size)
         return rescaled
 
@@ -91,7 +94,11 @@ class RCNNFamily(Family):
 
 
 def family_of(model: nn.Module) -> Family:
-    return RCNNFamily(model) if hasattr(model, "roi_heads") else RPSegFamily(model)
+    if isinstance(model, dense_reppoints.RPSeg):
+        return RPSegFamily(model)
+    if isinstance(model, GeneralizedRCNN):
+        return RCNNFamily(model)
+    raise UserError(f"densedet runs RPSeg and GeneralizedRCNN, not {type(model).__name__}.")
 
 
 def scale_boxes(boxes: Boxes, old: Sequence[int], new: Sequence[int]) -> Boxes:

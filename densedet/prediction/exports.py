@@ -97,10 +97,8 @@ class CocoExport(Export):
         self._annotations = JsonList(self.place("annotations.json"), before, "}")
 
     def add(self, item: Item) -> None:
-        found = item.prediction.detections
         name = self.copy_image(item).relative_to(self.path).as_posix()
-        areas = found.pred_masks.area() if found.has("pred_masks") else found.pred_boxes.area()
-        annotations = []
+        areas, annotations = item.prediction.areas, []
         for index, result, polygons in self.objects(item.prediction):
             self._count += 1
             annotation = {
@@ -108,13 +106,13 @@ class CocoExport(Export):
                 "image_id": item.image_id,
                 "category_id": result["category_id"],
                 "bbox": _bounds(polygons) if polygons else result["bbox"],
-                "area": areas[index].item(),
+                "area": areas[index],
                 "iscrowd": 0,
                 "segmentation": [part.ravel().tolist() for part in polygons],
             }
             annotations.append(annotation)
         self._annotations.extend(annotations)
-        height, width = found.image_size
+        height, width = item.prediction.detections.image_size
         image = {"id": item.image_id, "file_name": name, "height": height, "width": width}
         self._images.append(image)
 

@@ -59,6 +59,12 @@ class Prediction:
         """Each object's class name."""
         return [self.classes.names[index] for index in self.detections.pred_classes.tolist()]
 
+    @property
+    def areas(self) -> list[float]:
+        """Each object's size in pixels: its mask's, or without masks its box's."""
+        found = self.detections
+        return (found.pred_masks if found.has("pred_masks") else found.pred_boxes).area().tolist()
+
     @cached_property
     def instances(self) -> Instances:
         """detectron2's standard output, whose ``pred_masks`` take a byte a pixel each."""

@@ -100,7 +100,7 @@ class ResultsWriter(Writer):
 
 
 class TableWriter(Writer):
-    """One row for each object. Its area is the mask's, or without masks the box's, in pixels."""
+    """One row for each object."""
 
     name = "objects.csv"
     columns = ("file", "frame", "image_id", "class", "score", "x", "y", "width", "height", "area")
@@ -110,10 +110,9 @@ class TableWriter(Writer):
         self._write("w", [self.columns])
 
     def add(self, item: Item) -> None:
-        prediction, found = item.prediction, item.prediction.detections
-        areas = found.pred_masks.area() if found.has("pred_masks") else found.pred_boxes.area()
+        prediction = item.prediction
         origin = _as_text(str(item.path)), prediction.frame, item.image_id
-        objects = zip(prediction.names, prediction.to_coco(), areas.tolist(), strict=True)
+        objects = zip(prediction.names, prediction.to_coco(), prediction.areas, strict=True)
         rows = []
         for name, result, area in objects:
             sizes = [round(value, 2) for value in (*result["bbox"], area)]
