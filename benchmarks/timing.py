@@ -1,10 +1,14 @@
 """Times rivals side by side."""
 
+import ctypes
+import gc
 import os
 import platform
+import re
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 import torch
 from tabulate import tabulate
@@ -35,3 +39,24 @@ def hardware() -> str:
 
 def print_table(rows: Iterable[Sequence[object]], headers: Sequence[str]) -> None:
     print(tabulate(rows, headers, tablefmt="github", floatfmt=".1f"), end="\n\n", flush=True)
+
+
+def resident_megabytes(kind: str) -> float:
+    """This process's ``VmRSS``, or its peak, ``VmHWM``. Linux only."""
+    status = Path("/proc/self/status").read_text()
+    return int(re.findall(rf"{kind}:\s*(\d+)", status)[0]) * 1024 / 1e6
+
+
+def peak_megabytes(function: Callable[[], object]) -> int:
+    """The most memory that a call takes beyond what was in use, on the GPU if there is one."""
+    gc.collect()
+    if DEVICE == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        function()
+        return round((torch.cuda.max_memory_allocated() - before) / 1e6)
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    resident = resident_megabytes("VmRSS")
+    function()
+    return round(resident_megabytes("VmHWM") - resident)

@@ -18,7 +18,7 @@ from densedet_common import CroppedMasks
 from ..ops import chamfer_distance
 from .pixels import read_pixels, trim
 
-MIN_POINTS = 9
+MIN_POINTS, MAX_POINTS = 9, 4096
 # A pixel is foreground where the interpolated scores exceed this (section 5.2).
 SCORE_THRESHOLD = 0.5
 
@@ -35,8 +35,11 @@ class Form(ABC):
     free_points: ClassVar[bool] = True
 
     def __init__(self, num_points: int) -> None:
-        if num_points < MIN_POINTS:
-            raise ValueError(f"A form needs at least {MIN_POINTS} points, not {num_points}.")
+        if not MIN_POINTS <= num_points <= MAX_POINTS:
+            raise ValueError(
+                f"A form needs at least {MIN_POINTS} points and at most {MAX_POINTS}, "
+                f"not {num_points}."
+            )
         self.num_points = num_points
 
     def __repr__(self) -> str:
