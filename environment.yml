@@ -20,4 +20,3 @@ dependencies:
   - mypy
   - nbclient
   - ipykernel
-  - types-pyyaml

@@ -133,7 +133,7 @@ def training_job(predictor: DefaultPredictor, record: dict[str, Any]) -> Job:
 
 def run(size: int, parts: list[str], repeats: int, folder: Path) -> None:
     write_shapes(folder, FOLDER_SIZE, 1, size=(480, 640), max_objects=12)
-    records = get_records(register_splits(folder).train)
+    records = get_records(str(register_splits(folder).train))
     record = max(records, key=lambda record: len(record["annotations"]))
     photo = read_image(record["file_name"])
     names = [STOCK, RPSEG, DSFPN, *[RELEASED] * ("released" in parts)]

@@ -125,7 +125,7 @@ def _calibrate_rcnn(predictor: DefaultPredictor, photo: np.ndarray) -> None:
     heads.mask_head.predictor.bias.data += 8
 
 
-def decelerate(model: nn.Module) -> nn.Module:
+def decelerate(model: Any) -> Any:
     """Undo ``densedet_common.accelerate``, so that the model runs on PyTorch's kernels alone."""
     for layer in model.modules():
         if isinstance(layer, Conv2d):

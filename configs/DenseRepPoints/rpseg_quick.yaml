@@ -13,6 +13,7 @@ MODEL:
     IN_FEATURES: [p3, p4, p5, p6]
     NUM_CONVS: 2
     CLASS_CONTEXT: res5
+    CONTROL_POINTS: 3
     ATTRIBUTES:
       NAME: fused
       NUM_CONVS: 2

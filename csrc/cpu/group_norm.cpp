@@ -47,7 +47,8 @@ struct Maps {
     for (int64_t block = 0; block < batch * blocks; ++block) {
       auto* total = totals.data() + block / blocks * channels;
       const float* sums = partial.data() + block * 2 * channels;
-      for (int64_t c = 0; c < channels; ++c) total[c][0] += sums[c], total[c][1] += sums[channels + c];
+      for (int64_t c = 0; c < channels; ++c)
+        total[c][0] += sums[c], total[c][1] += sums[channels + c];
     }
     return totals;
   }

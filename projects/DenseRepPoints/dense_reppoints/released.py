@@ -3,11 +3,9 @@
 import re
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from densedet_common import resnet_name
-
-from .modeling import RPSeg
 
 _HEAD_LAYERS = {
     "cls_convs": "classifier.tower",
@@ -43,7 +41,7 @@ def released_name(name: str) -> str | None:
     return name
 
 
-def load_released_weights(model: RPSeg, weights: dict[str, Tensor]) -> None:
+def load_released_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
     """Load the ``state_dict`` of an authors' checkpoint into a model of ``rpseg_released_*.yaml``.
 
     Raises:
