@@ -22,13 +22,22 @@ def merge_views(
     """Run every view, suppress the duplicates among them, and let all views shape each mask."""
     found = [family.run([view])[0] for view in views]
     found = [detections[detections.pred_boxes.nonempty()] for detections in found]
-    pool = Instances.cat([_mirror(d, view) for d, view in zip(found, views, strict=True)])
+    upright = [_mirror(detections, view) for detections, view in zip(found, views, strict=True)]
+    pool = Instances.cat(upright)
     kept = batched_nms(pool.pred_boxes.tensor, pool.scores, pool.pred_classes, nms_threshold)
     merged = pool[kept[:limit]]
-    merged = merged[merged.scores >= min_score]
+    # The windows are lazy, so a model without masks never computes them.
+    if isinstance(family, RCNNFamily):
+        merged = merged[merged.scores >= min_score]
+        windows = _averaged_masks(family, views, merged)
+    else:
+        # Points can't be asked for at a given box, so each view's own detection of an object votes.
+        voters = torch.stack([_voters(merged, detections) for detections in upright], dim=1)
+        _vote_boxes_and_scores(merged, upright, voters)
+        order = merged.scores.argsort(descending=True, stable=True)
+        order = order[merged.scores[order] >= min_score]
+        merged, windows = merged[order], _voted_masks(family, views, found, voters[order])
     if family.has_masks:
-        combine = _averaged_masks if isinstance(family, RCNNFamily) else _voted_masks
-        windows = combine(family, views, found, merged) if len(merged) else ()
         merged.pred_masks = RunLengthMasks.from_windows(windows, merged.image_size)
     return merged
 
@@ -47,10 +56,10 @@ def _mirror(detections: Instances, view: View) -> Instances:
     return mirrored
 
 
-def _averaged_masks(
-    family: Family, views: Sequence[View], found: Sequence[Instances], merged: Instances
-) -> Iterator[Window]:
+def _averaged_masks(family: Family, views: Sequence[View], merged: Instances) -> Iterator[Window]:
     """Ask each view for its masks at the merged boxes, as detectron2 does."""
+    if len(merged) == 0:
+        return
     grids = []
     for view in views:
         size = view.pixels.shape[1:]
@@ -59,24 +68,30 @@ def _averaged_masks(
         grid = family.run([view], detected_instances=[given])[0].pred_masks
         grids.append(grid.flip(3) if view.flipped else grid)
     mean = torch.stack(grids).mean(0)
-    return family.windows(
+    yield from family.windows(
         Instances(merged.image_size, pred_boxes=merged.pred_boxes, pred_masks=mean)
     )
 
 
+def _vote_boxes_and_scores(merged: Instances, upright: Sequence[Instances], voters: Tensor) -> None:
+    """Average over the views, in place. A view that missed an object scores it 0."""
+    boxes, totals = torch.zeros(len(merged), 4), torch.zeros(len(merged))
+    for detections, rows in zip(upright, voters.T, strict=True):
+        seen = rows >= 0
+        scores = detections.scores[rows[seen]]
+        boxes[seen] += scores[:, None] * detections.pred_boxes.tensor[rows[seen]]
+        totals[seen] += scores
+    merged.pred_boxes, merged.scores = Boxes(boxes / totals[:, None]), totals / len(upright)
+
+
 def _voted_masks(
-    family: Family, views: Sequence[View], found: Sequence[Instances], merged: Instances
+    family: Family, views: Sequence[View], found: Sequence[Instances], voters: Tensor
 ) -> Iterator[Window]:
-    """Points can't be asked for at a given box, so each view's own detection of an object votes."""
-    voters = [
-        _voters(merged, _mirror(detections, view))
-        for detections, view in zip(found, views, strict=True)
-    ]
-    for index in range(len(merged)):
+    for rows in voters.tolist():
         ballots = [
             (_upright_window(family, view, detections[row]), detections.scores[row].item())
-            for view, detections, rows in zip(views, found, voters, strict=True)
-            if (row := int(rows[index])) >= 0
+            for view, detections, row in zip(views, found, rows, strict=True)
+            if row >= 0
         ]
         yield _majority(ballots)
 

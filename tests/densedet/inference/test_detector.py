@@ -135,6 +135,8 @@ def test_two_views_outvote_the_most_confident_one():
     ]
     merged = merge_views(BoxesAsMasks(None), views, nms_threshold=0.5, limit=10, min_score=0)
     assert np.array_equal(merged.pred_masks.to_dense(), rectangles((30, 30), (2, 2, 20, 20)))
+    assert merged.scores.tolist() == pytest.approx([0.7])
+    assert merged.pred_boxes.tensor[0].tolist() == pytest.approx([2, 2, 20 + 4 * 0.9 / 2.1, 20])
 
 
 @pytest.mark.parametrize(("limit", "side"), [(128, 1), (64, 2)])
