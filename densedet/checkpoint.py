@@ -211,10 +211,20 @@ def load_weights(model: nn.Module, checkpoint: dict[str, Any]) -> Mismatch:
     return Mismatch(missing, unexpected, reshaped)
 
 
+def parse_device(cfg: CfgNode) -> torch.device:
+    try:
+        device = torch.device(cfg.MODEL.DEVICE)
+    except RuntimeError:
+        raise UserError(f"MODEL.DEVICE is {cfg.MODEL.DEVICE!r}. Use cpu or cuda.") from None
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise UserError("MODEL.DEVICE is cuda, but PyTorch finds no GPU. Set MODEL.DEVICE cpu.")
+    return device
+
+
 def create_model(cfg: CfgNode) -> nn.Module:
     """detectron2's ``build_model``, with a config that it rejects reported as the user's."""
-    if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
-        raise UserError("MODEL.DEVICE is cuda, but PyTorch finds no GPU. Set MODEL.DEVICE cpu.")
+    parse_device(cfg)
+    _check_pixels(cfg)
     try:
         dsfpn.check_config(cfg)
         model = build_model(cfg)
@@ -247,9 +257,23 @@ def load_model(cfg: CfgNode) -> nn.Module:
     return model.eval()
 
 
+def _check_pixels(cfg: CfgNode) -> None:
+    """With these mistakes a model builds, and fails or is wrong only once it sees an image."""
+    if cfg.INPUT.FORMAT not in ("BGR", "RGB"):
+        raise UserError(
+            f"INPUT.FORMAT {cfg.INPUT.FORMAT!r} is not valid. Use BGR or RGB, for grey images too."
+        )
+    mean, std = cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD
+    if not (len(mean) == len(std) == 3 and all(std)):
+        raise UserError(
+            f"MODEL.PIXEL_MEAN is {mean} and MODEL.PIXEL_STD is {std}. Each needs three numbers, "
+            "for grey images too, and the second no zero."
+        )
+
+
 def _local_path(source: str) -> str:
     try:
-        path = PathManager.get_local_path(source)
+        path = PathManager.get_local_path(os.path.expanduser(source))
     except URLError as error:
         raise UserError(
             f"Could not download {source} ({error.reason}). Set MODEL.WEIGHTS to a local file."

@@ -34,6 +34,15 @@ LENGTH_KEYS = ("SOLVER.MINUTES", "SOLVER.EPOCHS", "SOLVER.MAX_ITER")
 
 _PACKAGED = Path(str(files("densedet_configs")))
 _NOT_INHERITED = ("MODEL.DEVICE", "MODEL.WEIGHTS", "OUTPUT_DIR", "DATALOADER.NUM_WORKERS")
+# What training derives from the data, and so a config file doesn't know.
+_LEARNED = (
+    "DATASETS.",
+    "INPUT.",
+    "MODEL.MASK_ON",
+    "MODEL.ROI_HEADS.NUM_CLASSES",
+    "TEST.AUG.FLIP",
+    "TEST.DETECTIONS_PER_IMAGE",
+)
 
 
 def get_config(source: StrPath, opts: Sequence[Any] = ()) -> CfgNode:
@@ -47,7 +56,7 @@ def get_config(source: StrPath, opts: Sequence[Any] = ()) -> CfgNode:
     """
     cfg = _defaults()
     if os.fspath(source).endswith(SUFFIXES):
-        _merge_checkpoint(cfg, os.fspath(source))
+        _merge_checkpoint(cfg, os.path.expanduser(source))
     else:
         for path, values in _read_with_bases(_find(Path(source), Path())):
             merge(cfg, values, explicit=not _is_packaged(path), where=f" in {path}")
@@ -120,6 +129,13 @@ def inherited_values(cfg: CfgNode, description: Description) -> dict[str, Any]:
     # detectron2's versions differ in their keys, and a checkpoint may come from any of them.
     known = flatten(cfg).keys() - _NOT_INHERITED
     return {key: value for key, value in flatten(description.config).items() if key in known}
+
+
+def suggest_learned(cfg: CfgNode, description: Description) -> None:
+    """Complete a config file with what the checkpoint's training derived from its data."""
+    values = inherited_values(cfg, description)
+    suggest(cfg, {key: value for key, value in values.items() if key.startswith(_LEARNED)})
+    merge(cfg, {"DATASETS.TRAIN": register_classes(description)}, explicit=False)
 
 
 def lookup(cfg: CfgNode, key: str) -> Any:
@@ -245,9 +261,12 @@ def _convert(value: Any, old: Any, name: str) -> Any:
         with suppress(ValueError, SyntaxError, TypeError):
             value = ast.literal_eval(value.capitalize() if isinstance(old, bool) else value)
     if isinstance(old, tuple | list):
+        is_flat = old and not isinstance(old[0], tuple | list)
         if not isinstance(value, tuple | list):
-            is_flat = old and not isinstance(old[0], tuple | list)
             value = [_convert(value, old[0], name) if is_flat else value]
+        elif is_flat and not isinstance(old[0], str):
+            # Numbers stay as they are: INPUT.CROP.SIZE holds shares or pixels.
+            value = [_convert(v, old[0], name) if isinstance(v, str) else v for v in value]
         return type(old)(value)
     if isinstance(old, float) and type(value) is int:
         return float(value)

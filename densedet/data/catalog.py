@@ -107,6 +107,7 @@ def register_validation(
     classes: Sequence[str] | None = None,
     *,
     trained_on: str | None = None,
+    split_before: bool = False,
     options: DataOptions = _DEFAULTS,
 ) -> Splits:
     """Check and register the images to evaluate a model on.
@@ -117,6 +118,7 @@ def register_validation(
     Args:
         classes: the model's class names.
         trained_on: the fingerprint of the model's training images.
+        split_before: the model was trained and validated on this path, which may have changed.
     """
     problems = Problems()
     found = find_sources(data)
@@ -130,6 +132,12 @@ def register_validation(
     if fingerprint(train.records, list(train.classes)) == trained_on:
         val = held_out
         notes.append(f"Evaluating on the {len(val.records):,} images that training held out.")
+    elif split_before and len(found) == 1:
+        val = held_out  # an image's side follows its name, so none of these was trained on
+        notes.append(
+            f"The data has changed since training. Evaluating on the {len(val.records):,} images "
+            "that are held out of it now."
+        )
     else:
         notes.append(f"Evaluating on all {len(val.records):,} images of {source}.")
     name = _register(_catalog_name(data, "val"), val)

@@ -1,5 +1,6 @@
 """Finds the labels under a path, and which split each belongs to."""
 
+import logging
 import os
 import re
 from collections import defaultdict
@@ -17,6 +18,8 @@ from .formats.via import is_via, read_via
 from .labels import Labels, read_json
 from .locate import is_image, split_of, walk
 from .problems import Problems, printable
+
+logger = logging.getLogger(__name__)
 
 _FORMATS = "COCO JSON, YOLO segmentation, LabelMe or VIA"
 _LABELME, _DAMAGED = "LabelMe", "cut off, or not valid JSON"
@@ -49,9 +52,10 @@ def find_sources(path: str | os.PathLike[str]) -> dict[str | None, Source]:
     by_split = defaultdict(list)
     for source in sources:
         by_split[source.split].append(source)
-    # Beside a training split, files of no split are what it was made from.
+    # Beside a training split, files of no split are usually what it was made from.
     if "train" in by_split and len(by_split.keys() - {None}) > 1:
-        by_split.pop(None, None)
+        for source in by_split.pop(None, ()):
+            logger.warning("%s belongs to no split, and is not used.", source)
     if any(len(rivals) > 1 for rivals in by_split.values()) or {"train", None} <= set(by_split):
         raise several_candidates(path, sources)
     return {split: source for split, (source,) in by_split.items()}

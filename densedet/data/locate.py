@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property
 from pathlib import Path
 from urllib.parse import unquote
@@ -36,15 +36,17 @@ def is_image(name: str) -> bool:
     return os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES
 
 
-def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
+def walk(
+    root: Path, depth: float = _MAX_DEPTH, on_error: Callable[[OSError], None] | None = None
+) -> Iterator[tuple[Path, list[str]]]:
     """Each folder under ``root`` with its files, in order, without the hidden ones."""
     seen = set()
-    for folder, children, files in os.walk(root, followlinks=True):
+    for folder, children, files in os.walk(root, onerror=on_error, followlinks=True):
         if (real := os.path.realpath(folder)) in seen:
             children.clear()
             continue
         seen.add(real)
-        deeper = len(Path(folder).parts) - len(root.parts) < _MAX_DEPTH
+        deeper = len(Path(folder).parts) - len(root.parts) < depth
         children[:] = sorted(filter(_is_visible, children)) if deeper else []
         yield Path(folder), sorted(filter(_is_visible, files))
 
@@ -76,10 +78,14 @@ class ImageFinder:
 
     def find(self, name: str) -> str | None:
         files = self._matches(name) or self._matches(unquote(name))
+        self.require_alike(name, files)
+        return files[0] if files else None
+
+    def require_alike(self, name: str, files: list[str]) -> None:
+        """Record an error unless the files that fit a name are copies of one image."""
         if not all(filecmp.cmp(files[0], file, shallow=False) for file in files[1:]):
             place = f"{name} could be {' or '.join(files)}"
             self.problems.error("images that several files fit equally well", place)
-        return files[0] if files else None
 
     def _matches(self, name: str) -> list[str]:
         stated_folder, _, base = name.replace("\\", "/").rpartition("/")

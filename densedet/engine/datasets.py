@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from detectron2.config import CfgNode
 
-from ..checkpoint import Description
+from ..checkpoint import Description, flatten
 from ..config import is_explicit, lookup, suggest
 from ..data import (
     DataOptions,
@@ -64,12 +64,26 @@ def prepare_evaluation_data(cfg: CfgNode, model: Description | None) -> list[Sum
     # The user's choice goes before what a checkpoint was validated on.
     key = max(stated, key=lambda key: is_explicit(cfg, key), default="DATASETS.TEST")
     if key != "DATASETS.TEST":
-        trained_on = model.trained_on if model else None
-        options = DataOptions.from_config(cfg)
-        _adopt(cfg, register_validation(lookup(cfg, key), trained_on=trained_on, options=options))
+        splits = register_validation(
+            lookup(cfg, key),
+            trained_on=model.trained_on if model else None,
+            split_before=key == "DATASETS.PATH" and _was_split(cfg.DATASETS.PATH, model),
+            options=DataOptions.from_config(cfg),
+        )
+        _adopt(cfg, splits)
     if not cfg.DATASETS.TEST:
         raise UserError("There is no data to evaluate on. Give --data PATH, or set DATASETS.TEST.")
     return _summarize_validation(cfg)
+
+
+def _was_split(path: str, model: Description | None) -> bool:
+    """Whether the model's training took its validation images from this path too."""
+    config = flatten(model.config) if model else {}
+    return config.get("DATASETS.PATH") == _absolute(path) and not config.get("DATASETS.VAL_PATH")
+
+
+def _absolute(path: str) -> str:
+    return path and os.path.abspath(os.path.expanduser(path))
 
 
 def _adopt(cfg: CfgNode, splits: Splits) -> None:
@@ -80,7 +94,7 @@ def _adopt(cfg: CfgNode, splits: Splits) -> None:
     )
     # A later --resume or --eval-only may start in another folder.
     for key in ("PATH", "VAL_PATH"):
-        cfg.DATASETS[key] = cfg.DATASETS[key] and os.path.abspath(cfg.DATASETS[key])
+        cfg.DATASETS[key] = _absolute(cfg.DATASETS[key])
 
 
 def _summarize_validation(cfg: CfgNode) -> list[Summary]:

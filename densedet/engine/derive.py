@@ -7,11 +7,11 @@ import math
 import os
 
 import numpy as np
-import torch
 from detectron2.config import CfgNode
 from detectron2.engine import DefaultTrainer
 from detectron2.utils import comm
 
+from ..checkpoint import parse_device
 from ..config import LENGTH_KEYS, is_explicit, lookup, merge, preset, suggest
 from ..data import Summary
 from ..errors import UserError
@@ -34,7 +34,9 @@ _STOCK_SAMPLED_BOXES = 512
 _LEAST = {
     **dict.fromkeys(("SOLVER.IMS_PER_BATCH", "SOLVER.MAX_ITER", "TEST.DETECTIONS_PER_IMAGE"), 1),
     **dict.fromkeys(("SOLVER.MINUTES", "SOLVER.EPOCHS", "DATALOADER.NUM_WORKERS"), 0),
-    **dict.fromkeys(("SOLVER.BASE_LR", "SOLVER.WEIGHT_DECAY", *_INPUT_SIZES), 0),
+    **dict.fromkeys(
+        ("SOLVER.BASE_LR", "SOLVER.WEIGHT_DECAY", "TEST.TRAIN_IMAGES", *_INPUT_SIZES), 0
+    ),
 }
 _UNSUPPORTED = (
     "MODEL.KEYPOINT_ON",
@@ -131,14 +133,13 @@ def _derive_input_size(cfg: CfgNode, data: Summary) -> None:
 
 
 def _derive_machine(cfg: CfgNode) -> None:
-    on_cpu = cfg.MODEL.DEVICE == "cpu"
+    device = parse_device(cfg)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     own_cores = (cores or 1) // comm.get_local_size()
     # On the CPU a worker takes a core from the model, whose other threads then wait for it.
-    spare = own_cores // 8 if on_cpu else own_cores
+    spare = own_cores // 8 if device.type == "cpu" else own_cores
     suggest(cfg, {"DATALOADER.NUM_WORKERS": min(cfg.DATALOADER.NUM_WORKERS, spare)})
     if cfg.SOLVER.AMP.AUTO:
-        device = torch.device(cfg.MODEL.DEVICE.partition(":")[0])
         suggest(cfg, {"SOLVER.AMP.ENABLED": half_dtype(device) is not None})
 
 

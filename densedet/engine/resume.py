@@ -7,7 +7,7 @@ from typing import Any
 from detectron2.config import CfgNode
 
 from ..checkpoint import Description, describe, read_checkpoint
-from ..config import inherited_values, suggest
+from ..config import inherited_values, is_explicit, merge, suggest
 from ..errors import UserError
 from .datasets import TrainingData
 from .run_folder import RunFolder
@@ -15,6 +15,14 @@ from .run_folder import RunFolder
 # Besides the model: the optimiser's state and the step count mean nothing once these change.
 _FIXED = ("INPUT.FORMAT", "SOLVER.OPTIMIZER", "SOLVER.IMS_PER_BATCH")
 _FREE = ("MODEL.WEIGHTS", "MODEL.DEVICE", "_TEST", "_TOPK_TRAIN")
+# Values that would be derived anew, although the user had chosen them at the start.
+_STAY_EXPLICIT = (
+    "INPUT.",
+    "TEST.",
+    "MODEL.RPN.",
+    "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE",
+    "SOLVER.AMP.ENABLED",
+)
 _ADVICE = (
     "Undo that, or start a new run in another OUTPUT_DIR, with this checkpoint as MODEL.WEIGHTS."
 )
@@ -33,6 +41,11 @@ class SavedRun:
         """Take over the data, the schedule and all else but the model, unless chosen anew."""
         values = inherited_values(cfg, self.description)
         suggest(cfg, {key: value for key, value in values.items() if not key.startswith("MODEL.")})
+        chosen = values.keys() & self.training.get("explicit", ())
+        kept = [key for key in chosen if key.startswith(_STAY_EXPLICIT)]
+        if not any(is_explicit(cfg, key) for key in ("DATASETS.PATH", "DATASETS.VAL_PATH")):
+            kept += chosen & {"DATASETS.TEST"}
+        merge(cfg, {key: values[key] for key in kept if not is_explicit(cfg, key)})
 
     def require_same_data(self, data: TrainingData) -> None:
         before, now = self.description.class_names, data.train.class_names

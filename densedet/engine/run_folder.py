@@ -20,7 +20,7 @@ class RunFolder:
     """Only rank 0 may call the methods that write."""
 
     def __init__(self, path: StrPath) -> None:
-        self.path = Path(path)
+        self.path = Path(os.path.expanduser(path))
         self.best = self.path / "model_best.pth"
         self.final = self.path / "model_final.pth"
         self.results = self.path / "results.json"

@@ -6,7 +6,8 @@ from typing import Any
 
 from detectron2.engine import HookBase
 
-from ..checkpoint import Description, read_checkpoint, write_checkpoint
+from ..checkpoint import Description, flatten, read_checkpoint, write_checkpoint
+from ..config import is_explicit
 from .datasets import TrainingData
 from .distributed import on_main
 from .run_folder import RunFolder
@@ -70,7 +71,11 @@ class Saving(HookBase):
     def _save(self, path: Path) -> None:
         trainer = self.trainer
         trainer.require_finite_weights()
-        training = {**trainer.state_dict(), "fingerprints": self._data.fingerprints}
+        training = {
+            **trainer.state_dict(),
+            "fingerprints": self._data.fingerprints,
+            "explicit": [key for key in flatten(trainer.cfg) if is_explicit(trainer.cfg, key)],
+        }
         extra = {"iteration": training["iteration"], "training": training}
         weights, description = trainer.model.state_dict(), self._description()
         on_main(lambda: self._folder.save(path, weights, description, **extra))

@@ -8,7 +8,7 @@ from detectron2.config import CfgNode
 from torch import nn
 
 from ..checkpoint import Description, StrPath, load_model, read_description
-from ..config import inherited_values, merge, own_copy, register_classes, suggest
+from ..config import own_copy, suggest, suggest_learned
 from ..errors import UserError
 from ..evaluation import evaluate, format_results
 from .datasets import prepare_evaluation_data
@@ -18,16 +18,6 @@ from .progress import logging_to
 from .run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
-
-# What training derives from the data, and so a config file doesn't know.
-_LEARNED = (
-    "DATASETS.",
-    "INPUT.",
-    "MODEL.MASK_ON",
-    "MODEL.ROI_HEADS.NUM_CLASSES",
-    "TEST.AUG.FLIP",
-    "TEST.DETECTIONS_PER_IMAGE",
-)
 
 
 def evaluate_weights(config: CfgNode | StrPath) -> dict[str, Any]:
@@ -72,10 +62,7 @@ def show_results(results: dict[str, Any]) -> None:
 
 
 def _load_described(cfg: CfgNode, description: Description) -> nn.Module:
-    values = inherited_values(cfg, description)
-    learned = {key: value for key, value in values.items() if key.startswith(_LEARNED)}
-    suggest(cfg, learned)
-    merge(cfg, {"DATASETS.TRAIN": register_classes(description)}, explicit=False)
+    suggest_learned(cfg, description)
     derive_detection_limit(cfg, prepare_evaluation_data(cfg, description))
     return load_model(cfg)
 

@@ -13,6 +13,7 @@ from detectron2.utils.events import EventStorage
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from ..errors import UserError
 from .optimizer import Optimizer
 from .schedule import Schedule
 from .signals import StopRequest
@@ -96,6 +97,10 @@ class Trainer(TrainerBase):
         try:
             for batch in self._loader:
                 yield batch
+        except UserError as error:
+            # PyTorch puts a worker's whole traceback before the message.
+            cause = str(error).rpartition(f"{UserError.__name__}: ")[2]
+            raise UserError(cause.strip()) from error
         except Exception:
             # The signal that stops us has ended the workers, but other ranks wait for this step.
             if batch is None or not self.stop_request.signal_number:

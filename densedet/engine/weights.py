@@ -12,6 +12,9 @@ from ..errors import UserError
 
 logger = logging.getLogger(__name__)
 
+# A backbone's tensors have the same shapes under either value of these keys, but not the same use.
+_CONVENTIONS = ("INPUT.FORMAT", "MODEL.RESNETS.STRIDE_IN_1X1")
+
 
 def load_initial_weights(cfg: CfgNode, model: nn.Module, class_names: list[str]) -> None:
     """Load ``MODEL.WEIGHTS``: a backbone, or a detector, which may have had other classes."""
@@ -21,6 +24,8 @@ def load_initial_weights(cfg: CfgNode, model: nn.Module, class_names: list[str])
         return
     checkpoint = read_checkpoint(source)
     description = describe(checkpoint)
+    if description and (changes := description.changes(cfg, lambda key: key in _CONVENTIONS)):
+        raise UserError(f"MODEL.WEIGHTS {source} was trained with another config: {changes}.")
     fresh = {n: t.clone() for n, t in model.state_dict().items() if not n.startswith("backbone.")}
     mismatch = load_weights(model, checkpoint)
 

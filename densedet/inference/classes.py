@@ -7,6 +7,8 @@ from detectron2.config import CfgNode
 from detectron2.data import MetadataCatalog
 from detectron2.structures import Instances
 
+from densedet.data.summary import classes_of
+
 
 class Classes(NamedTuple):
     """Each class's name, and its id in the annotation files."""
@@ -16,10 +18,8 @@ class Classes(NamedTuple):
 
     @classmethod
     def of_dataset(cls, name: str) -> "Classes":
-        metadata = MetadataCatalog.get(name)
-        names = list(metadata.get("thing_classes", []))
-        ids = {i: id_ for id_, i in metadata.get("thing_dataset_id_to_contiguous_id", {}).items()}
-        return cls(names, [ids.get(index, index) for index in range(len(names))])
+        classes = classes_of(name) if MetadataCatalog.get(name).get("thing_classes") else {}
+        return cls(list(classes), list(classes.values()))
 
     @classmethod
     def of_model(cls, cfg: CfgNode) -> "Classes | None":

@@ -12,7 +12,8 @@ from detectron2.config import CfgNode
 from PIL import Image
 
 from densedet.checkpoint import Description, StrPath, load_model, read_description
-from densedet.config import get_config, is_explicit, merge, pair_up
+from densedet.config import get_config, is_explicit, merge, own_copy, pair_up, suggest_learned
+from densedet.engine.derive import derive_detection_limit
 from densedet.errors import UserError
 from densedet.inference import Classes, Detector
 
@@ -54,6 +55,9 @@ class Predictor:
             raise UserError(f"The batch size must be at least 1, not {batch_size}.")
         cfg = self.cfg = _config(checkpoint, config_file, opts)
         description = read_description(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS else None
+        if description:
+            suggest_learned(cfg, description)
+        derive_detection_limit(cfg, [])  # an R-CNN finds no more objects than it has proposals
         self.classes = _classes(cfg, description)
         self._threshold = _threshold(score_threshold, cfg, description)
         augment = cfg.TEST.AUG.ENABLED if augment is None else augment
@@ -141,8 +145,7 @@ def _config(
     checkpoint: StrPath | CfgNode, config_file: StrPath | None, opts: Sequence[Any]
 ) -> CfgNode:
     if isinstance(checkpoint, CfgNode):
-        cfg = checkpoint.clone()
-        cfg.defrost()
+        cfg = own_copy(checkpoint)
         merge(cfg, pair_up(opts))
         return cfg
     path = os.path.expanduser(checkpoint)

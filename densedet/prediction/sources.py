@@ -1,5 +1,6 @@
 """Turns what users give (files, folders, videos, arrays, PIL images) into frames."""
 
+import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +14,7 @@ from PIL import Image
 from densedet.data import IMAGE_SUFFIXES, read_image
 from densedet.data.images import to_8_bits
 from densedet.data.limits import MAX_PIXELS
+from densedet.data.locate import walk
 from densedet.errors import UserError
 
 VIDEO_SUFFIXES = frozenset(
@@ -59,15 +61,9 @@ def find_files(source: str | os.PathLike[str]) -> list[Path]:
     if not root.is_dir():
         return [root]
     suffixes = IMAGE_SUFFIXES | VIDEO_SUFFIXES | _UNREADABLE_SUFFIXES
-    found, visited = [], set()
-    for folder, subfolders, names in os.walk(root, onerror=_refuse_folder, followlinks=True):
-        if os.path.realpath(folder) in visited:
-            subfolders.clear()
-            continue
-        visited.add(os.path.realpath(folder))
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        paths = (Path(folder, name) for name in names if not name.startswith("."))
-        found += [path for path in paths if path.suffix.lower() in suffixes]
+    folders = walk(root, math.inf, _refuse_folder)
+    paths = (folder / name for folder, names in folders for name in names)
+    found = [path for path in paths if path.suffix.lower() in suffixes]
     if not found:
         raise UserError(f"There are no images or videos in {root}.")
     return sorted(found, key=_natural_order)

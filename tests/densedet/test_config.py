@@ -82,6 +82,7 @@ def test_options_are_read_as_users_write_them(key, text, value):
         (["SOLVER.BASELR", "1"], "Did you mean SOLVER.BASE_LR"),
         (["SOLVER.MAX_ITER", "many"], "SOLVER.MAX_ITER must be of type int"),
         (["INPUT.MIN_SIZE_TRAIN", "a,b"], "MIN_SIZE_TRAIN must be of type int"),
+        (["INPUT.MIN_SIZE_TRAIN", "(320, 'b')"], "MIN_SIZE_TRAIN must be of type int"),
         (["SOLVER.MAX_ITER"], "pairs"),
     ],
 )

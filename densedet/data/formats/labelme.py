@@ -49,7 +49,11 @@ def _find_image(
     # Users rename a photo and its labels together, and imagePath goes stale.
     name = path.stem + Path(stated).suffix
     embedded = str(path) if document.get("imageData") else None
-    return name, finder.find(stated) or finder.find(name) or embedded
+    found = finder.find(stated)
+    # After a renumbering, the stale name belongs to another photo.
+    if found and Path(found).stem != path.stem and (namesake := finder.find(name)):
+        finder.require_alike(f"the image of {path}", [found, namesake])
+    return name, found or finder.find(name) or embedded
 
 
 def _read_shapes(

@@ -225,3 +225,17 @@ def test_labels_without_any_image_register_but_do_not_load(tmp_path):
     assert len(load(write_json(tmp_path / "labels.json", coco()))) == 1
     with pytest.raises(UserError, match=r"a\.jpg"):
         check_images("loaded")
+
+
+def test_labels_beside_the_splits_are_reported_as_unused(tmp_path, caplog):
+    for folder in ("train", "val", "more"):
+        write_labelme(tmp_path / folder, [shape(SQUARE)], folder)
+    assert files(register_splits(tmp_path).train) == {"train.jpg"}
+    assert "more (LabelMe) belongs to no split" in caplog.text
+
+
+def test_renumbered_labelme_files_do_not_land_on_each_others_photos(tmp_path):
+    for name, stale in ("12", "21"):
+        write_labelme(tmp_path, [shape(SQUARE)], name, imagePath=f"{stale}.jpg")
+    with pytest.raises(UserError, match=r"1\.json could be .*2\.jpg or .*1\.jpg"):
+        load(tmp_path)

@@ -42,6 +42,7 @@ def test_the_training_state_of_format_1_keeps_its_names(finished):
     assert training.pop("iteration") == 3
     assert training.pop("stopped_early") is False
     assert len(training.pop("fingerprints")) == 2
+    assert "TEST.EVAL_PERIOD" in training.pop("explicit")
     assert {name: set(state) for name, state in (training.pop("hooks") | training).items()} == {
         "optimizer": {"moments", "loss_scaler"},
         "schedule": {"steps", "seconds", "literal_milestones"},
@@ -110,6 +111,18 @@ def test_a_timed_run_resumes_with_the_time_that_it_has_left(shapes, tmp_path):
         train(tiny(), shapes, minutes=60, output_dir=tmp_path, hooks=hooks)
     train(tmp_path / "model_0000001.pth", output_dir=tmp_path, resume=True)
     assert last_checkpoint(tmp_path)["iteration"] == 2
+
+
+def test_a_run_that_resumes_from_its_checkpoint_alone_keeps_the_users_choices(shapes, tmp_path):
+    """Left to themselves, the input size and the number of detections would grow for this data."""
+    sizes = ["INPUT.MIN_SIZE_TEST", 32, "INPUT.AUTO_SIZE.ENABLED", True]
+    cfg = tiny(*sizes, "TEST.DETECTIONS_PER_IMAGE", 1, "DATASETS.PATH", shapes, "DATASETS.TEST", ())
+    with pytest.raises(KeyboardInterrupt):
+        train(cfg, output_dir=tmp_path, hooks=[After(1, send(signal.SIGTERM))])
+    before = last_checkpoint(tmp_path)["densedet"]["config"]
+    train(tmp_path / "model_0000001.pth", output_dir=tmp_path, resume=True)
+    after = last_checkpoint(tmp_path)["densedet"]["config"]
+    assert all(after[group] == before[group] for group in ("INPUT", "TEST", "DATASETS"))
 
 
 def test_a_second_ctrl_c_stops_at_once(shapes, tmp_path):

@@ -207,3 +207,28 @@ def test_a_broken_validation_image_is_found_before_the_first_step(own_shapes, tm
 def test_a_senseless_length_is_refused(arguments, shapes, tmp_path):
     with pytest.raises(UserError, match=next(iter(arguments))):
         train(tiny(), shapes, output_dir=tmp_path, **arguments)
+
+
+@pytest.mark.parametrize(
+    "opts",
+    [
+        ("MODEL.PIXEL_MEAN", [128.0]),
+        ("MODEL.PIXEL_STD", [1, 1, 0]),
+        ("INPUT.FORMAT", "YUV-BT.601"),
+        ("TEST.TRAIN_IMAGES", -1),
+        ("MODEL.DEVICE", "gpu", "SOLVER.AMP.AUTO", True),
+    ],
+)
+def test_a_value_that_would_fail_later_is_named_at_the_start(opts, shapes, tmp_path):
+    with pytest.raises(UserError, match=opts[0]):
+        train(tiny(*opts), shapes, output_dir=tmp_path)
+
+
+def test_an_image_that_a_worker_cannot_read_gets_one_line(own_shapes, tmp_path):
+    class Spoil(HookBase):
+        def before_train(self):
+            for image in (own_shapes / "train").glob("*.jpg"):
+                image.write_bytes(b"")
+
+    with pytest.raises(UserError, match=r"\A[^\n]*\.jpg: not an image[^\n]*\Z"):
+        train(tiny("DATALOADER.NUM_WORKERS", 1), own_shapes, output_dir=tmp_path, hooks=[Spoil()])

@@ -6,6 +6,7 @@ import torch
 from densedet import get_config, register_dataset, train
 from densedet.checkpoint import read_checkpoint
 from densedet.cli import main
+from densedet.data import get_records
 from densedet.engine import evaluate_weights
 from densedet.errors import UserError
 
@@ -80,3 +81,20 @@ def test_new_data_takes_the_place_of_the_validation_data_of_training(shapes, own
     evaluated = json.loads((tmp_path / "results.json").read_text())
     before, now = (sum(c["objects"] for c in r["classes"].values()) for r in (trained, evaluated))
     assert now == before - 1
+
+
+def test_corrected_labels_bring_no_training_image_into_the_evaluation(
+    own_shapes, tmp_path, monkeypatch
+):
+    """The paths begin with ~, which no shell has expanded."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    train(tiny("SOLVER.MAX_ITER", 1), "~/shapes/train", output_dir="~/run")
+    held_out = json.loads((tmp_path / "run" / "split.json").read_text())["val"]
+
+    def grow(content):
+        for annotation in content["annotations"]:
+            annotation["bbox"][2] += 0.5
+
+    edit_labels(own_shapes, grow, ["train"])
+    assert eval_only("~/run/model_best.pth", tmp_path / "again") == 0
+    assert [record["file_name"] for record in get_records("train.val")] == held_out

@@ -83,3 +83,10 @@ def test_weights_under_foreign_names_are_refused(tmp_path):
     torch.save({"conv1.weight": torch.zeros(8, 3, 7, 7)}, tmp_path / "a.pth")
     with pytest.raises(UserError, match="missing from the file"):
         start(tiny(), tmp_path / "a.pth", "a")
+
+
+def test_a_checkpoint_of_another_channel_order_is_refused(tmp_path):
+    other = tiny("INPUT.FORMAT", "BGR")
+    write_checkpoint(tmp_path / "a.pth", random_weights(other), Description.of(other, "a", [1]))
+    with pytest.raises(UserError, match="FORMAT was 'BGR'"):
+        start(tiny(), tmp_path / "a.pth", "a")

@@ -11,6 +11,7 @@ from PIL import ExifTags, Image
 import densedet
 from densedet.errors import UserError
 from tests.densedet.inference.models import IDS, NAMES, photo, save_model, tiny_model
+from tests.dsfpn.models import TINY, as_opts
 
 
 @pytest.mark.parametrize("kind", ["rpseg", "mask_rcnn"])
@@ -123,3 +124,19 @@ def test_a_result_shows_and_saves_itself_but_not_over_its_image(predictor, photo
         result.save(photos / "a2.png")
     with pytest.raises(UserError, match="jpg"):
         result.save(photos / "picture")
+
+
+def test_a_config_file_is_completed_with_what_training_derived(tmp_path):
+    derived = ["INPUT.MIN_SIZE_TEST", 96, "TEST.DETECTIONS_PER_IMAGE", 7]
+    path = save_model(tmp_path / "model.pth", "faster_rcnn", *derived)
+    slim = as_opts(
+        {k: v for k, v in TINY.items() if k.startswith("MODEL.") and k != "MODEL.WEIGHTS"}
+    )
+    predictor = densedet.Predictor(path, config_file="faster_rcnn_R_50_DSFPN_1x.yaml", opts=slim)
+    assert predictor(photo()).to_coco() == densedet.Predictor(path)(photo()).to_coco() != []
+
+
+def test_a_higher_limit_on_detections_is_not_undone_by_too_few_proposals(tmp_path):
+    path = save_model(tmp_path / "model.pth", "faster_rcnn", "MODEL.RPN.POST_NMS_TOPK_TEST", 5)
+    predictor = densedet.Predictor(path, opts=["TEST.DETECTIONS_PER_IMAGE", 150])
+    assert len(predictor(photo())) > 5 * len(NAMES)
