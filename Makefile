@@ -2,11 +2,12 @@
 
 ENV := .venv
 BIN := $(ENV)/bin
-CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) $(MAMBA_EXE) $(CONDA_EXE))
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)) $(MAMBA_EXE) $(CONDA_EXE))
 NVCC ?= nvcc
 
 HAS_GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo 1)
-DEVICE := $(if $(filter 1,$(FORCE_CUDA) $(HAS_GPU)),cuda,cpu)
+# A CUDA environment stays one, also on a login node that has no GPU.
+DEVICE := $(if $(filter 1,$(FORCE_CUDA) $(HAS_GPU))$(wildcard $(ENV)/.packages-cuda),cuda,cpu)
 PACKAGES := $(ENV)/.packages-$(DEVICE)
 EXTENSION := $(ENV)/.extension-$(DEVICE)
 
@@ -55,7 +56,7 @@ gpu-check: env
 
 $(PACKAGES): environment.yml $(if $(filter cuda,$(DEVICE)),environment-cuda.yml)
 	$(if $(CONDA),,$(error Install micromamba (or mamba, or conda): https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html))
-	$(if $(shell command -v $(CXX)),,$(error Install a C++ compiler: `apt install g++`, `dnf install gcc-c++` or `xcode-select --install`))
+	$(if $(shell command -v $(CXX) 2>/dev/null),,$(error Install a C++ compiler: `apt install g++`, `dnf install gcc-c++` or `xcode-select --install`))
 	@echo "Installing packages into $(ENV)/ ..."
 	@for file in $^; do \
 		if [ -d $(ENV)/conda-meta ]; then verb=update; else verb=create; fi; \

@@ -65,5 +65,6 @@ setup(
     package_data={"densedet_configs": ["*/*.yaml"]},
     ext_modules=[extension()],
     cmdclass={"build_ext": BuildExtension},
-    options={"bdist_wheel": {"py_limited_api": "cp310"}},
+    # Without `force`, a rebuild with FORCE_CUDA=1 could reuse the CPU binary in build/.
+    options={"build_ext": {"force": True}, "bdist_wheel": {"py_limited_api": "cp310"}},
 )

@@ -104,14 +104,14 @@ def _standardize(layer: Any, logits: Tensor, spread: float = 1.0) -> Tensor:
 
 def _calibrate_rpseg(predictor: DefaultPredictor, photo: np.ndarray) -> None:
     head = predictor.model.head
-    layer = head.classifier.predictor
-    logits = _standardize(layer, _output_of(layer, predictor, photo))
-    threshold = torch.tensor(predictor.model.selector.score_threshold).logit()
-    layer.bias.data += threshold - logits.flatten().topk(CANDIDATES).values[-1]
     # Sets 12 cells across, of scattered points that are all foreground.
     head.initial_predictor.bias.data += 2 * head.template.flatten()
     head.initial_predictor.bias.data += 0.2 * torch.randn_like(head.initial_predictor.bias)
     getattr(head.attributes, "maps", head.attributes).predictor.bias.data += 8
+    layer = head.classifier.predictor
+    logits = _standardize(layer, _output_of(layer, predictor, photo))
+    threshold = torch.tensor(predictor.model.selector.score_threshold).logit()
+    layer.bias.data += threshold - logits.flatten().topk(CANDIDATES).values[-1]
 
 
 def _calibrate_rcnn(predictor: DefaultPredictor, photo: np.ndarray) -> None:
@@ -122,6 +122,7 @@ def _calibrate_rcnn(predictor: DefaultPredictor, photo: np.ndarray) -> None:
     classes = logits[:, :-1]
     limits = (classes / threshold - classes.sum(1, keepdim=True)) / logits[:, -1:]
     layer.bias.data[-1] += limits.flatten().topk(CANDIDATES).values[-1].log()
+    heads.box_predictor.bbox_pred.bias.data.view(-1, 4)[:, 2:] += 5  # boxes e times as wide
     heads.mask_head.predictor.bias.data += 8
 
 

@@ -17,14 +17,16 @@ MODEL:
     ATTRIBUTES:
       NAME: fused
       NUM_CONVS: 2
-      BINS: 7
-    INITIAL_ASSIGNER: atss
+      BINS: 5
+    INITIAL_ASSIGNER: central
     REFINED_ASSIGNER: same
     ANCHOR_SCALE: 6.0
     LOSS:
       CLASS: quality
       BOX: giou
       BOX_WEIGHTS: (1.0, 2.0)
+      POINT_WEIGHTS: (2.0, 4.0)
+      ATTRIBUTE_WEIGHT: 2.0
 INPUT:
   AUTO_SIZE:
     ENABLED: True
@@ -37,7 +39,7 @@ DATALOADER:
 SOLVER:
   OPTIMIZER: ADAMW
   IMS_PER_BATCH: 2
-  BASE_LR: 0.001
+  BASE_LR: 0.0008
   WEIGHT_DECAY: 0.05
   LR_SCHEDULER_NAME: WarmupCosineLR
   STEPS: ()

@@ -1,7 +1,7 @@
 import pytest
 import torch
 from detectron2.modeling import build_model
-from detectron2.structures import PolygonMasks
+from detectron2.structures import Keypoints, PolygonMasks
 
 from densedet_common import CroppedMasks
 from dsfpn import is_auxiliary
@@ -175,3 +175,26 @@ def test_it_trains_in_mixed_precision(detector, device):
     with torch.autocast(device.type):
         loss = sum(losses_of(model).values())
     assert all(grad.isfinite().all() for grad in gradients_of(model, loss).values())
+
+
+def test_a_keypoint_r_cnn_trains():
+    batch = make_batch()
+    objects = batch[0]["instances"]
+    centres = objects.gt_boxes.get_centers()[:, None].expand(-1, 17, -1)
+    objects.gt_keypoints = Keypoints(torch.cat([centres, torch.full((2, 17, 1), 2.0)], 2))
+    opts = ["MODEL.KEYPOINT_ON", True, "MODEL.ROI_KEYPOINT_HEAD.CONV_DIMS", (8,)]
+    assert losses_of(dsfpn_model("faster_rcnn", opts), batch)["loss_keypoint"] > 0
+
+
+@pytest.mark.parametrize("modulated", [False, True])
+def test_a_deformable_resnet_trains(modulated):
+    opts = ["MODEL.RESNETS.DEFORM_ON_PER_STAGE", [False, False, False, True]]
+    model = dsfpn_model("faster_rcnn", [*opts, "MODEL.RESNETS.DEFORM_MODULATED", modulated])
+    gradients = gradients_of(model, sum(losses_of(model).values()))
+    assert gradients["backbone.bottom_up.res5.0.conv2_offset.weight"].any()
+
+
+def test_stock_components_merged_over_ours_are_refused():
+    opts = ["MODEL.BACKBONE.NAME", "build_resnet_fpn_backbone"]
+    with pytest.raises(ValueError, match="would ignore it"):
+        dsfpn_model("faster_rcnn", [*opts, "MODEL.ROI_HEADS.NAME", "StandardROIHeads"])

@@ -6,7 +6,7 @@ from detectron2.config import CfgNode
 
 def add_common_config(cfg: CfgNode) -> None:
     """Add the shared keys. A second call changes nothing, so the projects can share a config."""
-    if "OPTIMIZER" in cfg.SOLVER:
+    if "AUTO_SIZE" in cfg.INPUT:
         return
     if not torch.cuda.is_available() and cfg.MODEL.DEVICE == "cuda":
         cfg.MODEL.DEVICE = "cpu"
@@ -21,7 +21,7 @@ def add_common_config(cfg: CfgNode) -> None:
     cfg.INPUT.AUTO_SIZE = CfgNode({"ENABLED": False, "OBJECT_SIZE": 20.0, "LIMIT": 768})
 
     # "SGD" or "ADAMW".
-    cfg.SOLVER.OPTIMIZER = "SGD"
+    cfg.SOLVER.setdefault("OPTIMIZER", "SGD")  # other detectron2 projects have this key too
     # The length of the run in minutes of training steps, or else in passes over the training
     # set. With both at 0 it is MAX_ITER. STEPS keep their places relative to MAX_ITER.
     cfg.SOLVER.MINUTES = 0.0

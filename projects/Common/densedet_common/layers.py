@@ -3,10 +3,11 @@
 from typing import TypeVar
 
 import torch
-from detectron2.layers import Conv2d, FrozenBatchNorm2d
+from detectron2.layers import Conv2d, DeformConv, FrozenBatchNorm2d, ModulatedDeformConv
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
+from torchvision.ops import deform_conv2d
 
 from .group_norm import group_norm
 from .winograd import conv3x3, winograd_pays
@@ -45,6 +46,24 @@ class FastConv2d(Conv2d):
         return x if activation is None else activation(x)
 
 
+class PortableDeformConv(nn.Module):
+    """detectron2's deformable convolutions on torchvision's kernel.
+
+    Their own has no backward pass on the CPU, and misreads channels-last maps on a GPU.
+    """
+
+    def __init__(self, conv: DeformConv | ModulatedDeformConv) -> None:
+        super().__init__()
+        self.weight, self.bias = conv.weight, conv.bias
+        self.norm, self.activation = conv.norm, conv.activation
+        self.geometry = {name: getattr(conv, name) for name in ("stride", "padding", "dilation")}
+
+    def forward(self, x: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:
+        x = deform_conv2d(x, offset, self.weight, self.bias, mask=mask, **self.geometry)
+        x = x if self.norm is None else self.norm(x)
+        return x if self.activation is None else self.activation(x)
+
+
 def _suits_our_kernels(x: Tensor) -> bool:
     # Exporters, compilers and FLOP counters should see the ops that they know.
     return (
@@ -69,4 +88,7 @@ def accelerate(module: ModuleT) -> ModuleT:
             layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
         if type(layer) is Conv2d:
             layer.__class__ = FastConv2d
+        for name, child in layer.named_children():
+            if isinstance(child, DeformConv | ModulatedDeformConv):
+                layer.add_module(name, PortableDeformConv(child))
     return module

@@ -53,7 +53,9 @@ class DSFPNROIHeads(StandardROIHeads):
         self.aux_stage = aux_stage
         self.box_loss_weight = box_loss_weight
         self.mask_loss_weight = mask_loss_weight
-        accelerate(self)
+        for name, head in self.named_children():
+            if name != "keypoint_head":  # its loss takes a view that channels-last logits lack
+                accelerate(head)
         accelerate_pooler(self.box_pooler, channels_last=False)
         if self.mask_on:
             accelerate_pooler(self.mask_pooler, channels_last=True)

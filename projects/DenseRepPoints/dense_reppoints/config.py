@@ -6,14 +6,16 @@ from densedet_common import add_common_config
 
 
 def add_dense_reppoints_config(cfg: CfgNode) -> None:
-    """Add ``MODEL.RPSEG``, with the paper's model as the defaults.
+    """Add ``MODEL.RPSEG``, with the paper's model as the defaults. A second call changes nothing.
 
     RPSeg also reads ``MODEL.MASK_ON``, ``TEST.DETECTIONS_PER_IMAGE`` and
     ``MODEL.ROI_HEADS.{NUM_CLASSES, SCORE_THRESH_TEST, NMS_THRESH_TEST}``.
     """
     add_common_config(cfg)
+    if "RPSEG" in cfg.MODEL:
+        return
     rpseg = cfg.MODEL.RPSEG = CfgNode()
-    # Two or more of the backbone's P3...P7, finest first.
+    # The levels of MODEL.FPN.IN_FEATURES, finest first, and then any coarser ones.
     rpseg.IN_FEATURES = ["p3", "p4", "p5", "p6", "p7"]
 
     # Section 4.1: "boundary", "contour", "foreground", "grid", another name in FORM_REGISTRY, or
@@ -48,8 +50,8 @@ def add_dense_reppoints_config(cfg: CfgNode) -> None:
     # Multiply a detection's score by the mean score of its foreground points.
     rpseg.ATTRIBUTES.RESCORE = True
 
-    # "nearest", "iou" or "atss". The initial stage matches squares of ANCHOR_SCALE strides, the
-    # refined stage the initial points' boxes; there, "same" keeps the initial stage's positives.
+    # "nearest", "iou", "atss" or "central". The initial stage matches squares of ANCHOR_SCALE
+    # strides, and the refined stage the initial points' boxes, or keeps the "same" positives.
     rpseg.INITIAL_ASSIGNER = "nearest"
     rpseg.REFINED_ASSIGNER = "iou"
     rpseg.ANCHOR_SCALE = 4.0

@@ -9,6 +9,7 @@ from dense_reppoints.modeling.assignment import (
     IGNORED,
     assign_atss,
     assign_by_iou,
+    assign_central,
     assign_nearest,
     square_anchors,
 )
@@ -47,6 +48,11 @@ def test_atss_takes_several_cells_inside_the_object_on_the_level_that_fits():
     found = positives(assign_atss(torch.tensor([[49.0, 33, 111, 95]]), ANCHORS, CELLS))
     assert len(found) > 1
     assert all(s == 16 and 49 < x * s < 111 and 33 < y * s < 95 for s, x, y, _ in found)
+
+
+def test_central_also_takes_the_neighbouring_levels():
+    found = positives(assign_central(torch.tensor([[49.0, 33, 111, 95]]), ANCHORS, CELLS))
+    assert {stride for stride, *_ in found} == {8, 16, 32}
 
 
 corners, sides = st.floats(0, 120), st.floats(0.5, 70)

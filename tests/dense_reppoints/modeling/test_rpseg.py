@@ -10,8 +10,8 @@ from detectron2.structures import BoxMode, PolygonMasks
 from detectron2.utils.visualizer import Visualizer
 from PIL import Image
 
-from dense_reppoints.modeling.backbone import PortableDeformConv
 from dense_reppoints.modeling.targets import Targets
+from densedet_common.layers import PortableDeformConv
 
 from .helpers import CONFIGS, config, lively_model, scene, tiny_config
 

@@ -21,6 +21,7 @@ Assigner = Callable[[Tensor, Tensor, Cells], Tensor]
 _CELLS_ACROSS = 4
 _POSITIVE_IOU, _IGNORED_IOU = 0.5, 0.4
 _ATSS_CANDIDATES = 9
+_CENTRAL_IOU = 0.15
 
 
 def assign_nearest(objects: Tensor, boxes: Tensor, cells: Cells) -> Tensor:
@@ -51,7 +52,25 @@ def assign_by_iou(objects: Tensor, boxes: Tensor, cells: Cells) -> Tensor:
 
 
 def assign_atss(objects: Tensor, boxes: Tensor, cells: Cells) -> Tensor:
-    """Adaptive training sample selection (Zhang et al., 2020).
+    """Adaptive training sample selection (Zhang et al., 2020)."""
+    return _assign_candidates(
+        objects, boxes, cells, lambda iou: iou.mean(1, keepdim=True) + iou.std(1, keepdim=True)
+    )
+
+
+def assign_central(objects: Tensor, boxes: Tensor, cells: Cells) -> Tensor:
+    """ATSS's candidates on every level whose boxes are of roughly the object's size.
+
+    A briefly trained classifier can't tell neighbouring levels apart. If only one of them learns an
+    object's points, the other reports it again with a box that is too far off for NMS to remove.
+    """
+    return _assign_candidates(objects, boxes, cells, lambda iou: _CENTRAL_IOU)
+
+
+def _assign_candidates(
+    objects: Tensor, boxes: Tensor, cells: Cells, threshold: Callable[[Tensor], Tensor | float]
+) -> Tensor:
+    """Of each level's boxes nearest an object, those centred in it whose IoU passes the threshold.
 
     An object too thin to hold a box's centre would get no cell, and so keeps its nearest one.
     """
@@ -67,7 +86,7 @@ def assign_atss(objects: Tensor, boxes: Tensor, cells: Cells) -> Tensor:
     iou = paired_iou(objects[:, None], boxes[candidates])
     low, high = objects[:, None].chunk(2, -1)
     inside = ((centres[candidates] > low) & (centres[candidates] < high)).all(-1)
-    positive = inside & (iou >= iou.mean(1, keepdim=True) + iou.std(1, keepdim=True))
+    positive = inside & (iou >= threshold(iou))
 
     every = torch.arange(len(objects), device=objects.device)[:, None]
     claimants = torch.where(positive, every, BACKGROUND).flatten()
@@ -82,6 +101,7 @@ ASSIGNERS: dict[str, Assigner] = {
     "nearest": assign_nearest,
     "iou": assign_by_iou,
     "atss": assign_atss,
+    "central": assign_central,
 }
 
 

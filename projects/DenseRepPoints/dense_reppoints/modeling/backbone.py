@@ -4,10 +4,9 @@ from itertools import pairwise
 
 import fvcore.nn.weight_init as weight_init
 from detectron2.config import CfgNode
-from detectron2.layers import Conv2d, DeformConv, ModulatedDeformConv, ShapeSpec, get_norm
+from detectron2.layers import Conv2d, ShapeSpec, get_norm
 from detectron2.modeling import BACKBONE_REGISTRY, FPN, Backbone, build_resnet_backbone
 from torch import Tensor, nn
-from torchvision.ops import deform_conv2d
 
 
 class CoarseLevels(nn.Module):
@@ -47,28 +46,17 @@ class RPSegFPN(FPN):
         self._out_feature_strides[last] = shape.stride
 
 
-class PortableDeformConv(nn.Module):
-    """detectron2's deformable convolutions on torchvision's kernel, which also trains on a CPU."""
-
-    def __init__(self, conv: DeformConv | ModulatedDeformConv) -> None:
-        super().__init__()
-        self.weight = conv.weight
-        self.norm = conv.norm
-        self.geometry = {name: getattr(conv, name) for name in ("stride", "padding", "dilation")}
-
-    def forward(self, x: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:
-        return self.norm(deform_conv2d(x, offset, self.weight, mask=mask, **self.geometry))
-
-
 @BACKBONE_REGISTRY.register()
 def build_rpseg_resnet_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> RPSegFPN:
     resnet = build_resnet_backbone(cfg, input_shape)
-    for block in (block for stage in resnet.stages for block in stage):
-        if isinstance(block.conv2, DeformConv | ModulatedDeformConv):
-            block.conv2 = PortableDeformConv(block.conv2)
     fpn = cfg.MODEL.FPN
     # A level that the head doesn't read would get no gradient, which stalls distributed training.
     num_coarse = len(cfg.MODEL.RPSEG.IN_FEATURES) - len(fpn.IN_FEATURES)
-    if num_coarse < 0:
-        raise ValueError("MODEL.RPSEG.IN_FEATURES needs a level for each of MODEL.FPN.IN_FEATURES.")
-    return RPSegFPN(resnet, fpn.IN_FEATURES, fpn.OUT_CHANNELS, fpn.NORM, num_coarse)
+    backbone = RPSegFPN(resnet, fpn.IN_FEATURES, fpn.OUT_CHANNELS, fpn.NORM, max(num_coarse, 0))
+    levels = list(backbone.output_shape())[:-1]
+    if levels != list(cfg.MODEL.RPSEG.IN_FEATURES):
+        raise ValueError(
+            f"MODEL.RPSEG.IN_FEATURES is {cfg.MODEL.RPSEG.IN_FEATURES}. It must name the level of "
+            f"each of MODEL.FPN.IN_FEATURES, finest first, and then any coarser ones: {levels}."
+        )
+    return backbone

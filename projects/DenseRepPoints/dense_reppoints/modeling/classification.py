@@ -45,6 +45,8 @@ class ClassContext(nn.Module):
 
     def forward(self, features: dict[str, Tensor], cells: Cells) -> Tensor:
         logits = self.predictor(features[self.in_feature])
+        # On CUDA, torch 2.10's padded pooling misplaces the gradient of channels-last maps.
+        logits = logits.clone(memory_format=torch.contiguous_format)
         logits = F.avg_pool2d(logits, 3, stride=1, padding=1, count_include_pad=False)
         centres = cells.xy * (cells.stride[:, None] / self.stride)
         return ragged_group_pool(*flatten_maps(logits, cells.image), centres[:, None], 1)[:, 0]
