@@ -88,3 +88,14 @@ def test_a_flop_counter_sees_the_direct_convolution():
     with FlopCounterMode(display=False) as counter:
         accelerate(stock_conv(""))(torch.randn(1, 64, 32, 32))
     assert counter.get_total_flops() == 2 * 9 * 64 * 64 * 32 * 32
+
+
+@pytest.mark.parametrize("kernel_size", [1, 3])
+def test_a_large_output_is_the_same_with_and_without_gradients(kernel_size):
+    stock = Conv2d(64, 128, kernel_size, padding=kernel_size // 2, activation=F.relu_)
+    fast, x = accelerate(copy.deepcopy(stock)), torch.randn(2, 64, 64, 65)
+    with torch.no_grad():
+        torch.testing.assert_close(fast(x), stock(x), rtol=0, atol=1e-4)
+    for layer in (fast, stock):
+        layer(x).square().mean().backward()
+    torch.testing.assert_close(fast.weight.grad, stock.weight.grad)

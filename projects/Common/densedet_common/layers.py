@@ -10,11 +10,13 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from torchvision.ops import deform_conv2d
 
 from .group_norm import group_norm
+from .large_maps import LARGE, conv1x1
 from .winograd import conv3x3, winograd_pays
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
-# The kernel size, stride, padding, dilation and groups that Winograd's method covers.
+# Kernel size, stride, padding, dilation and groups.
+_PLAIN_1X1 = ((1, 1), (1, 1), (0, 0), (1, 1), 1)
 _PLAIN_3X3 = ((3, 3), (1, 1), (1, 1), (1, 1), 1)
 
 
@@ -35,6 +37,8 @@ class FastConv2d(Conv2d):
         geometry = (self.kernel_size, self.stride, self.padding, self.dilation, self.groups)
         if ours and geometry == _PLAIN_3X3 and winograd_pays(x, self.out_channels):
             x = conv3x3(x, weight, bias)
+        elif ours and geometry == _PLAIN_1X1 and bias is not None and _is_wide(x, weight, bias):
+            x = conv1x1(x, weight, bias)
         else:
             x = F.conv2d(x, weight, bias, *geometry[1:])
 
@@ -73,6 +77,13 @@ def _suits_our_kernels(x: Tensor) -> bool:
         and not (torch.is_autocast_enabled("cpu") or torch.jit.is_tracing())
         and not (torch.compiler.is_compiling() or is_in_torch_dispatch_mode())
     )
+
+
+def _is_wide(x: Tensor, weight: Tensor, bias: Tensor) -> bool:
+    """Whether a 1×1 convolution writes a large map, larger than it reads, and needs no gradient."""
+    filters, channels = weight.shape[:2]
+    learns = torch.is_grad_enabled() and any(t.requires_grad for t in (x, weight, bias))
+    return not learns and filters > channels and x.numel() // channels * filters >= LARGE
 
 
 def _fold(weight: Tensor, bias: Tensor | None, norm: FrozenBatchNorm2d) -> tuple[Tensor, Tensor]:
