@@ -129,6 +129,8 @@ def _calibrate_rcnn(predictor: DefaultPredictor, photo: np.ndarray) -> None:
 def decelerate(model: Any) -> Any:
     """Undo ``densedet_common.accelerate``, so that the model runs on PyTorch's kernels alone."""
     for layer in model.modules():
+        if isinstance(layer, nn.Sequential):
+            layer.__class__ = nn.Sequential
         if isinstance(layer, Conv2d):
             layer.__class__ = Conv2d
             layer.weight.data = layer.weight.data.clone(memory_format=torch.contiguous_format)

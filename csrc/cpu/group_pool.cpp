@@ -26,6 +26,12 @@ struct GroupPool {
       const int64_t s = slot / groups.count, group = slot % groups.count;
       const int64_t first = groups.begin(group);
       const Corners<R> around_first = sets.corners(s, first);
+      if (groups.are_single_points()) {
+        Value* to = pooled + slot * channels;
+#pragma omp simd
+        for (int64_t c = 0; c < channels; ++c) to[c] = around_first.sample(cells + c);
+        continue;
+      }
 #pragma omp simd
       for (int64_t c = 0; c < channels; ++c) {
         best[c] = around_first.sample(cells + c);
@@ -43,7 +49,7 @@ struct GroupPool {
         }
       }
       std::copy_n(best, channels, pooled + slot * channels);
-      if (!groups.are_single_points()) std::copy_n(winner, channels, winners + slot * channels);
+      std::copy_n(winner, channels, winners + slot * channels);
     }
   }
 

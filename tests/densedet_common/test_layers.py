@@ -3,6 +3,7 @@ import copy
 import pytest
 import torch
 from detectron2.layers import Conv2d, FrozenBatchNorm2d, get_norm
+from detectron2.modeling.backbone.resnet import BottleneckBlock, ResNet
 from hypothesis import example, given
 from hypothesis import strategies as st
 from torch import nn
@@ -90,12 +91,17 @@ def test_a_flop_counter_sees_the_direct_convolution():
     assert counter.get_total_flops() == 2 * 9 * 64 * 64 * 32 * 32
 
 
-@pytest.mark.parametrize("kernel_size", [1, 3])
-def test_a_large_output_is_the_same_with_and_without_gradients(kernel_size):
-    stock = Conv2d(64, 128, kernel_size, padding=kernel_size // 2, activation=F.relu_)
-    fast, x = accelerate(copy.deepcopy(stock)), torch.randn(2, 64, 64, 65)
-    with torch.no_grad():
-        torch.testing.assert_close(fast(x), stock(x), rtol=0, atol=1e-4)
-    for layer in (fast, stock):
-        layer(x).square().mean().backward()
-    torch.testing.assert_close(fast.weight.grad, stock.weight.grad)
+@pytest.mark.parametrize("hooked", [False, True])
+@torch.no_grad()
+def test_a_resnet_stage_overwrites_nothing_that_its_caller_holds(hooked):
+    sizes = {"in_channels": 8, "out_channels": 16, "bottleneck_channels": 4}
+    stock = nn.Sequential(*ResNet.make_stage(BottleneckBlock, 3, **sizes, norm="FrozenBN"))
+    for buffer in stock.buffers():
+        buffer.uniform_(0.5, 2)
+    fast, x, kept = accelerate(copy.deepcopy(stock)), torch.randn(2, 8, 5, 7), []
+    if hooked:
+        fast[0].register_forward_hook(lambda *call: kept.append(call[2]))
+    got = fast(x)
+    torch.testing.assert_close(
+        [got, *kept], [stock(x), *[stock[0](x)] * hooked], rtol=1e-4, atol=1e-3
+    )

@@ -1,22 +1,22 @@
 """Faster forms of detectron2's convolutions, with the same parameters and the same results."""
 
-from typing import TypeVar
+from collections.abc import Iterable
+from typing import Any, TypeVar
 
 import torch
 from detectron2.layers import Conv2d, DeformConv, FrozenBatchNorm2d, ModulatedDeformConv
+from detectron2.modeling.backbone.resnet import BottleneckBlock
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from torchvision.ops import deform_conv2d
 
 from .group_norm import group_norm
-from .large_maps import LARGE, conv1x1
 from .winograd import conv3x3, winograd_pays
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
-# Kernel size, stride, padding, dilation and groups.
-_PLAIN_1X1 = ((1, 1), (1, 1), (0, 0), (1, 1), 1)
+# The kernel size, stride, padding, dilation and groups that Winograd's method covers.
 _PLAIN_3X3 = ((3, 3), (1, 1), (1, 1), (1, 1), 1)
 
 
@@ -37,8 +37,6 @@ class FastConv2d(Conv2d):
         geometry = (self.kernel_size, self.stride, self.padding, self.dilation, self.groups)
         if ours and geometry == _PLAIN_3X3 and winograd_pays(x, self.out_channels):
             x = conv3x3(x, weight, bias)
-        elif ours and geometry == _PLAIN_1X1 and bias is not None and _is_wide(x, weight, bias):
-            x = conv1x1(x, weight, bias)
         else:
             x = F.conv2d(x, weight, bias, *geometry[1:])
 
@@ -48,6 +46,40 @@ class FastConv2d(Conv2d):
         elif norm is not None:
             x = norm(x)
         return x if activation is None else activation(x)
+
+
+class FastStage(nn.Sequential):
+    """A ResNet stage whose bottleneck blocks, when nothing is learning, all add into one map.
+
+    A new map for each block costs a CPU about as much as the convolution that fills it.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        learns = torch.is_grad_enabled() and any(t.requires_grad for t in (x, *self.parameters()))
+        # A hook may keep a block's output, which the next block would overwrite.
+        hooked = any(part._forward_hooks or part._forward_pre_hooks for part in self.modules())
+        if learns or hooked or not _suits_our_kernels(x):
+            return super().forward(x)
+        blocks: Iterable[BottleneckBlock] = self
+        for block in blocks:
+            narrow = block.conv2(block.conv1(x).relu_()).relu_()
+            if block.shortcut is not None:
+                x = block.shortcut(x).contiguous(memory_format=torch.channels_last)
+            weight, bias = _fold(block.conv3.weight, block.conv3.bias, block.conv3.norm)
+            cells = x.permute(0, 2, 3, 1).view(-1, len(weight))
+            cells.addmm_(narrow.permute(0, 2, 3, 1).flatten(0, 2), weight.flatten(1).T)
+            cells.add_(bias).relu_()
+        return x
+
+    @staticmethod
+    def fits(stage: nn.Module) -> bool:
+        blocks: list[Any] = list(stage) if type(stage) is nn.Sequential else []
+        return (
+            len(blocks) > 0
+            and all(type(block) is BottleneckBlock for block in blocks)
+            and all(type(block.conv3.norm) is FrozenBatchNorm2d for block in blocks)
+            and blocks[0].shortcut is not None  # so the map that is added into is the stage's own
+        )
 
 
 class PortableDeformConv(nn.Module):
@@ -79,13 +111,6 @@ def _suits_our_kernels(x: Tensor) -> bool:
     )
 
 
-def _is_wide(x: Tensor, weight: Tensor, bias: Tensor) -> bool:
-    """Whether a 1×1 convolution writes a large map, larger than it reads, and needs no gradient."""
-    filters, channels = weight.shape[:2]
-    learns = torch.is_grad_enabled() and any(t.requires_grad for t in (x, weight, bias))
-    return not learns and filters > channels and x.numel() // channels * filters >= LARGE
-
-
 def _fold(weight: Tensor, bias: Tensor | None, norm: FrozenBatchNorm2d) -> tuple[Tensor, Tensor]:
     scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
     mean = norm.running_mean if bias is None else norm.running_mean - bias
@@ -99,6 +124,8 @@ def accelerate(module: ModuleT) -> ModuleT:
             layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
         if type(layer) is Conv2d:
             layer.__class__ = FastConv2d
+        if FastStage.fits(layer):
+            layer.__class__ = FastStage
         for name, child in layer.named_children():
             if isinstance(child, DeformConv | ModulatedDeformConv):
                 layer.add_module(name, PortableDeformConv(child))

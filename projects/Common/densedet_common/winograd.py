@@ -14,7 +14,6 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from . import extension  # noqa: F401 (loads the kernels)
-from .large_maps import new_maps
 
 # The kernels' interpolation points, each with the product of its distances to the others.
 _POINTS = {0.0: 1.0, 0.5**0.5: -1.5, -(0.5**0.5): -1.5, 2**0.5: 6.0, -(2**0.5): 6.0}
@@ -68,7 +67,8 @@ def _weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
 
 def _convolve(x: Tensor, filters: Tensor, bias: Tensor | None) -> Tensor:
     """``filters`` is (36, C, K)."""
-    output = new_maps(x, filters.shape[2])
+    shape = (len(x), filters.shape[2], *x.shape[2:])
+    output = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
     x, maps = _channels_last(x), output.permute(0, 2, 3, 1)
     for first, count in _runs(x):
         tiles = torch.ops.densedet.winograd_input(x, first, count)
