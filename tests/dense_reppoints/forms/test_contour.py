@@ -31,7 +31,7 @@ def test_the_hull_follows_a_concavity_whatever_the_order_of_points():
 
 @pytest.mark.parametrize("n", [81, 729])
 def test_clumped_and_scattered_points_keep_the_shape(n):
-    points = mask_to_points(HORSESHOE, "contour", 5000)[0][torch.randperm(5000)[:n]]
+    points = mask_to_points(HORSESHOE, "contour", 4000)[0][torch.randperm(4000)[:n]]
     noisy = points + torch.randn(n, 2) * 1.5
     assert iou(points_to_mask(noisy, None, "contour", SIZE), HORSESHOE) > 0.7
     clumps = mask_to_points(disc(), "contour", n // 9)[0].repeat(9, 1) + torch.randn(n, 2) * 0.1
