@@ -24,7 +24,7 @@ import densedet
 from densedet.checkpoint import Description, create_model, write_checkpoint
 from densedet.cli import main as command
 
-from .timing import hardware, print_table
+from .timing import hardware, print_table, resident_megabytes
 
 HEIGHT, WIDTH, DETECTIONS, PHOTOS = 3000, 4000, 300, 3
 MODELS: dict[str, tuple[str, list[Any]]] = {
@@ -57,14 +57,9 @@ def write_photos(folder: Path, count: int = PHOTOS) -> None:
         cv2.imwrite(str(folder / f"{seed}.jpg"), cv2.resize(noise, (WIDTH, HEIGHT)))
 
 
-def megabytes(kind: str) -> float:
-    status = Path("/proc/self/status").read_text()
-    return int(re.findall(rf"{kind}:\s*(\d+)", status)[0]) * 1024 / 1e6
-
-
 def _measure(interface: str, checkpoint: Path, photos: Path) -> dict[str, Any]:
     predictor = densedet.Predictor(checkpoint)
-    loaded, start = megabytes("VmRSS"), time.perf_counter()
+    loaded, start = resident_megabytes("VmRSS"), time.perf_counter()
     if interface == "Predictor":
         result = predictor(photos / "0.jpg")
         result.draw()
@@ -77,7 +72,7 @@ def _measure(interface: str, checkpoint: Path, photos: Path) -> dict[str, Any]:
             command(["predict", str(checkpoint), str(photos), "--output", output])
             objects = json.loads(Path(output, "predictions.json").read_text())
     return {
-        "MB": megabytes("VmHWM") - loaded,
+        "MB": resident_megabytes("VmHWM") - loaded,
         "seconds": time.perf_counter() - start,
         "objects": len(objects),
         "pixels": sum(int(mask_util.area(found["segmentation"])) for found in objects),

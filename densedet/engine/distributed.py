@@ -126,7 +126,9 @@ def _run_rank(
             job()
         except _EXPECTED as error:
             errors.put(error)
-            sys.exit(1)
+            # The group is still up, and its threads would abort Python's own shutdown.
+            sys.stdout.flush()
+            os._exit(1)
 
 
 @contextmanager
@@ -150,3 +152,6 @@ def _process_group(cluster: Cluster, local_rank: int, device: str) -> Iterator[N
     yield
     # Not after an error: NCCL would wait for the collectives that the other ranks have begun.
     dist.destroy_process_group()
+    # A group's threads end only with the last reference to it.
+    comm._LOCAL_PROCESS_GROUP = None
+    comm._get_global_gloo_group.cache_clear()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -16,6 +17,8 @@ from densedet.checkpoint import read_checkpoint
 
 TINY = Path(__file__).with_name("tiny.yaml")
 TRAIN_NET = Path(__file__).resolve().parents[3] / "train_net.py"
+# gloo prints it piece by piece, so two ranks' greetings can break each other up anywhere.
+GLOO_GREETING = re.compile(r"\[Gloo\]|is connected to|peer ranks|^\d*$")
 ENDLESS = ("SOLVER.MAX_ITER", 10**6)
 
 
@@ -76,7 +79,7 @@ def running(words):
 def outcome(process):
     output, _ = process.communicate(timeout=300)
     lines = output.splitlines(keepends=True)
-    return process.returncode, "".join(line for line in lines if not line.startswith("[Gloo]"))
+    return process.returncode, "".join(line for line in lines if not GLOO_GREETING.search(line))
 
 
 def wait_until(condition, process):
