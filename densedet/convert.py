@@ -39,7 +39,7 @@ def convert(source: Path, output: Path, config_file: str | None = None) -> list[
     """
     if output.suffix != ".pth":
         raise UserError(f"The output must be a .pth file, not {output}.")
-    checkpoint = read_checkpoint(source)
+    checkpoint = read_checkpoint(source, lazy=True)
     is_released = "state_dict" in checkpoint["model"]
     files = [output] if is_released else [output, output.with_suffix(".yaml")]
     for file in files:

@@ -55,10 +55,12 @@ class FastStage(nn.Sequential):
     """
 
     def forward(self, x: Tensor) -> Tensor:
+        if not _suits_our_kernels(x):
+            return super().forward(x)
         learns = torch.is_grad_enabled() and any(t.requires_grad for t in (x, *self.parameters()))
         # A hook may keep a block's output, which the next block would overwrite.
         hooked = any(part._forward_hooks or part._forward_pre_hooks for part in self.modules())
-        if learns or hooked or not _suits_our_kernels(x):
+        if learns or hooked:
             return super().forward(x)
         blocks: Iterable[BottleneckBlock] = self
         for block in blocks:

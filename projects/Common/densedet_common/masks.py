@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+import cv2
 import numpy as np
 import pycocotools.mask as mask_util
 import torch
@@ -45,7 +46,7 @@ class CroppedMasks:
             windows = [_rasterize(polygons, image_size) for polygons in masks.polygons]
         else:
             dense = masks.tensor if isinstance(masks, BitMasks) else masks
-            windows = [_trim(mask) for mask in dense.bool().cpu().numpy()]
+            windows = [trim_mask(mask) for mask in dense.bool().cpu().numpy()]
         return _from_arrays([crop for crop, _ in windows], [xy for _, xy in windows], image_size)
 
     @classmethod
@@ -78,7 +79,7 @@ class CroppedMasks:
 
     def get_bounding_boxes(self) -> Boxes:
         """Tight boxes; an empty mask's has no area."""
-        windows = [_trim(crop.numpy()) for crop in self.crops]
+        windows = [trim_mask(crop.numpy()) for crop in self.crops]
         boxes = [(x, y, x + crop.shape[1], y + crop.shape[0]) for crop, (x, y) in windows]
         return Boxes(torch.tensor(boxes).view(-1, 4) + self.origins.repeat(1, 2))
 
@@ -119,11 +120,11 @@ def _from_arrays(
     return CroppedMasks(tensors, torch.tensor(origins), image_size)
 
 
-def _trim(mask: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
-    rows, columns = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
-    if len(rows) == 0:
-        return mask[:0, :0], (0, 0)
-    return mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], (columns[0], rows[0])
+def trim_mask(mask: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
+    """A boolean mask cut to its box, and the (x, y) of that box's first pixel."""
+    pixels = np.ascontiguousarray(mask).view(np.uint8)
+    x, y, width, height = cv2.boundingRect(pixels) if pixels.size else (0, 0, 0, 0)
+    return mask[y : y + height, x : x + width], (x, y)
 
 
 def _rasterize(

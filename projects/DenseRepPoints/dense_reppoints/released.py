@@ -51,7 +51,7 @@ def load_released_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
     renamed = {"authors_geometry": torch.tensor(True)}
     unexpected, misshapen = [], []
     for theirs, tensor in weights.items():
-        name = released_name(theirs.removeprefix("module."))
+        name = released_name(theirs)
         if name is None:
             continue
         if name not in shapes:

@@ -3,8 +3,13 @@
 import pytest
 import torch
 
-from dense_reppoints.modeling.cells import flatten_maps
-from dense_reppoints.ops import chamfer_distance, group_pool, sample_fields, sample_linear
+from dense_reppoints.ops import (
+    chamfer_distance,
+    flatten_maps,
+    group_pool,
+    sample_fields,
+    sample_linear,
+)
 
 
 def linear_arguments(maps, points):

@@ -4,8 +4,13 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from dense_reppoints.modeling.cells import flatten_maps
-from dense_reppoints.ops import group_pool, ragged_group_pool, sample_fields, sample_linear
+from dense_reppoints.ops import (
+    flatten_maps,
+    group_pool,
+    ragged_group_pool,
+    sample_fields,
+    sample_linear,
+)
 
 from . import reference
 

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from densedet_common import CroppedMasks
+from densedet_common.masks import trim_mask
 
 
 def trim(mask: Tensor) -> tuple[np.ndarray, tuple[int, int, int, int]]:
     """A boolean mask cut to its box, as contiguous bytes, and that box as (x, y, width, height)."""
-    pixels = mask.contiguous().numpy().view(np.uint8)
-    x, y, width, height = cv2.boundingRect(pixels) if pixels.size else (0, 0, 0, 0)
-    return np.ascontiguousarray(pixels[y : y + height, x : x + width]), (x, y, width, height)
+    crop, (x, y) = trim_mask(mask.numpy())
+    return np.ascontiguousarray(crop).view(np.uint8), (x, y, crop.shape[1], crop.shape[0])
 
 
 def read_pixels(masks: CroppedMasks, points: Tensor) -> Tensor:

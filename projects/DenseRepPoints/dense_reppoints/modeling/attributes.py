@@ -10,9 +10,9 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..ops import sample_linear
+from ..ops import flatten_maps, sample_linear
 from ._options import choose
-from .cells import flatten_maps, min_max_box
+from .cells import min_max_box
 from .layers import conv3x3, linear, tower
 from .outputs import DenseOutputs, PointSets
 from .refinement import read_own_fields

@@ -73,13 +73,6 @@ class Cells:
         return torch.cat(levels, 1).flatten(0, 1)
 
 
-def flatten_maps(maps: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
-    """The ops' ``cells`` and ``maps`` for sets that read ``maps[index]`` of (N, C, H, W) maps."""
-    height, width = maps.shape[2:]
-    sizes = [torch.full_like(index, height), torch.full_like(index, width)]
-    return _flatten(maps).flatten(0, 1), torch.stack([index * (height * width), *sizes], 1)
-
-
 def min_max_box(points: Tensor) -> Tensor:
     """Equation 2: (..., n, 2) points -> (..., 4) boxes."""
     coordinates = points.transpose(-1, -2).contiguous()  # reductions along memory are far faster

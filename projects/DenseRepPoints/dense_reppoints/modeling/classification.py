@@ -7,8 +7,8 @@ from detectron2.layers import ShapeSpec
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..ops import ragged_group_pool
-from .cells import Cells, flatten_maps
+from ..ops import flatten_maps, ragged_group_pool
+from .cells import Cells
 from .layers import PooledLinear, linear, tower
 
 _PRIOR_PROBABILITY = 0.01

@@ -33,15 +33,17 @@ def group_pool(features: Tensor, points: Tensor, num_groups: int) -> Tensor:
     check_shape("points", points, batch, "L", "n", 2)
     if height == 0 or width == 0:
         raise ValueError(f"Cannot sample a map of {height}×{width} cells.")
-    starts = torch.arange(batch, device=features.device) * (height * width)
-    maps = torch.stack([starts, torch.full_like(starts, height), torch.full_like(starts, width)], 1)
-    pooled = ragged_group_pool(
-        features.permute(0, 2, 3, 1).flatten(0, 2),
-        maps.repeat_interleave(points.shape[1], 0),
-        points.flatten(0, 1),
-        num_groups,
-    )
+    image = torch.arange(batch, device=features.device).repeat_interleave(points.shape[1])
+    pooled = ragged_group_pool(*flatten_maps(features, image), points.flatten(0, 1), num_groups)
     return pooled.view(*points.shape[:2], *pooled.shape[1:])
+
+
+def flatten_maps(maps: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
+    """The ops' ``cells`` and ``maps`` for sets that read ``maps[index]`` of (N, C, H, W) maps."""
+    height, width = maps.shape[2:]
+    sizes = [torch.full_like(index, height), torch.full_like(index, width)]
+    cells = maps.permute(0, 2, 3, 1).flatten(0, 2)
+    return cells, torch.stack([index * (height * width), *sizes], 1)
 
 
 def ragged_group_pool(cells: Tensor, maps: Tensor, points: Tensor, num_groups: int) -> Tensor:
