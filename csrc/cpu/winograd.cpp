@@ -2,7 +2,7 @@
 // products between them are torch's; see densedet_common/winograd.py.
 //
 // Maps are (B, H, W, C) float32. Their 4×4 tiles count along rows, image after image, and a run of
-// N transformed tiles is (36, N, C).
+// N transformed tiles is (36, N, C). K filters are (K, 3, 3, C), and (36, K, C) when transformed.
 
 #include <utility>
 #include <vector>
@@ -35,9 +35,26 @@ struct Output {  // Aᵀ
   static constexpr float at(size_t row, size_t column) { return kMatrix[row][column]; }
 };
 
-struct OutputGradient {  // A
-  static constexpr int kIn = kTile, kOut = kPatch;
-  static constexpr float at(size_t row, size_t column) { return Output::at(column, row); }
+struct Filter {  // G
+  static constexpr int kIn = 3, kOut = kPatch;
+  static constexpr float kMatrix[kOut][kIn] = {{1, 0, 0},
+                                               {-2 / 3.f, -b / 3, -1 / 3.f},
+                                               {-2 / 3.f, b / 3, -1 / 3.f},
+                                               {1 / 6.f, b / 6, 1 / 3.f},
+                                               {1 / 6.f, -b / 6, 1 / 3.f},
+                                               {0, 0, 1}};
+  static constexpr float at(size_t row, size_t column) { return kMatrix[row][column]; }
+};
+
+// G for a filter turned by 180°, with which the input's gradient is a convolution too.
+struct TurnedFilter : Filter {
+  static constexpr float at(size_t row, size_t column) { return kMatrix[row][kIn - 1 - column]; }
+};
+
+template <typename M>
+struct Transposed {
+  static constexpr int kIn = M::kOut, kOut = M::kIn;
+  static constexpr float at(size_t row, size_t column) { return M::at(column, row); }
 };
 
 // One row of M times a line of vectors. Zero terms fold away, as -0 is the identity of addition.
@@ -158,18 +175,66 @@ void scatter(Tensor tiles, std::optional<Tensor> bias, Tensor maps, int64_t firs
   });
 }
 
+// Where the vectors of K squares lie: so many floats apart for the next square and the next place.
+struct Layout {
+  int64_t square, place;
+};
+
+template <typename M>
+DENSEDET_VECTORIZED void transform_squares(int64_t begin, int64_t end, int64_t channels,
+                                           const float* from, Layout f, float* to, Layout t) {
+  std::vector<float> scratch(M::kOut * M::kIn * channels);
+  for (int64_t k = begin; k < end; ++k) {
+    transform<M>([=](int y, int x) { return from + k * f.square + (y * M::kIn + x) * f.place; },
+                 [=](int y, int x) { return to + k * t.square + (y * M::kOut + x) * t.place; },
+                 scratch.data(), channels);
+  }
+}
+
+Tensor filters(Tensor weight, bool turned) {
+  STD_TORCH_CHECK(weight.dim() == 4 && weight.size(1) == 3 && weight.size(2) == 3,
+                  "The filters must be (K, 3, 3, C).");
+  weight = contiguous(weight);
+  const int64_t count = weight.size(0), channels = weight.size(3);
+  const Tensor tiles = new_empty(weight, {kPatch * kPatch, count, channels});
+  const auto run = turned ? transform_squares<TurnedFilter> : transform_squares<Filter>;
+  parallel(count, 100 * channels, [&](int64_t begin, int64_t end) {
+    run(begin, end, channels, in<float>(weight), {9 * channels, channels}, out<float>(tiles),
+        {channels, count * channels});
+  });
+  return tiles;
+}
+
+Tensor filters_backward(Tensor grad) {
+  STD_TORCH_CHECK(grad.dim() == 3 && grad.size(0) == kPatch * kPatch,
+                  "The transformed filters must be (36, K, C).");
+  grad = contiguous(grad);
+  const int64_t count = grad.size(1), channels = grad.size(2);
+  const Tensor taps = new_empty(grad, {count, 3, 3, channels});
+  parallel(count, 100 * channels, [&](int64_t begin, int64_t end) {
+    transform_squares<Transposed<Filter>>(begin, end, channels, in<float>(grad),
+                                          {channels, count * channels}, out<float>(taps),
+                                          {9 * channels, channels});
+  });
+  return taps;
+}
+
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(densedet, m) {
   m.def("winograd_input(Tensor maps, int first, int count) -> Tensor");
   m.def("winograd_output(Tensor tiles, Tensor? bias, Tensor(a!) maps, int first) -> ()");
   m.def("winograd_output_backward(Tensor grad, int first, int count) -> Tensor");
+  m.def("winograd_filters(Tensor weight, bool turned) -> Tensor");
+  m.def("winograd_filters_backward(Tensor grad) -> Tensor");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(densedet, CPU, m) {
   m.impl("winograd_input", TORCH_BOX(&gather<Input>));
   m.impl("winograd_output", TORCH_BOX(&scatter));
-  m.impl("winograd_output_backward", TORCH_BOX(&gather<OutputGradient>));
+  m.impl("winograd_output_backward", TORCH_BOX(&gather<Transposed<Output>>));
+  m.impl("winograd_filters", TORCH_BOX(&filters));
+  m.impl("winograd_filters_backward", TORCH_BOX(&filters_backward));
 }
 
 }  // namespace densedet

@@ -15,11 +15,6 @@ from torch.autograd.function import once_differentiable
 
 from . import extension  # noqa: F401 (loads the kernels)
 
-# The kernels' interpolation points, each with the product of its distances to the others.
-_POINTS = {0.0: 1.0, 0.5**0.5: -1.5, -(0.5**0.5): -1.5, 2**0.5: 6.0, -(2**0.5): 6.0}
-_G = torch.tensor([*([1 / d, p / d, p * p / d] for p, d in _POINTS.items()), [0, 0, 1]])
-# From a filter's 9 taps to its 36 transformed ones.
-_FILTER = torch.kron(_G, _G)
 # Tiles in one matrix product: enough to fill it, and few enough to stay in the cache.
 _RUN_LENGTH = 512
 
@@ -27,7 +22,9 @@ _RUN_LENGTH = 512
 def winograd_pays(x: Tensor, out_channels: int) -> bool:
     """Whether ``x`` has enough channels and tiles to repay the transforms."""
     fewer, more = sorted((x.shape[1], out_channels))
-    return fewer >= 64 and 2 * _count_tiles(x.shape[0], *x.shape[2:]) >= more
+    # Past 256 channels, the transformed filters no longer stay in the cache.
+    least_tiles = 32 if more <= 256 else more // 2
+    return fewer >= 64 and _count_tiles(x.shape[0], *x.shape[2:]) >= least_tiles
 
 
 def conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -39,7 +36,7 @@ class _Conv3x3(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return _convolve(x, _transform(weight, _FILTER).mT, bias)
+        return _convolve(x, _transform(weight, turned=False).mT, bias)
 
     @staticmethod
     @once_differentiable
@@ -49,7 +46,7 @@ class _Conv3x3(torch.autograd.Function):
         grad = grad.contiguous(memory_format=torch.channels_last)
         for_x, for_weight, for_bias = ctx.needs_input_grad
         return (
-            _convolve(grad, _transform(weight, _FILTER.flip(1)), None) if for_x else None,
+            _convolve(grad, _transform(weight, turned=True), None) if for_x else None,
             _weight_gradient(grad, x) if for_weight else None,
             _channels_last(grad).flatten(0, 2).sum(0) if for_bias else None,
         )
@@ -62,7 +59,7 @@ def _weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
         tiles = torch.ops.densedet.winograd_input(x, first, count)
         grad_tiles = torch.ops.densedet.winograd_output_backward(grad, first, count)
         total.baddbmm_(grad_tiles.mT, tiles, beta=int(first > 0))
-    return (_FILTER.T @ total.flatten(1)).view(3, 3, *total.shape[1:]).permute(2, 3, 0, 1)
+    return torch.ops.densedet.winograd_filters_backward(total).permute(0, 3, 1, 2)
 
 
 def _convolve(x: Tensor, filters: Tensor, bias: Tensor | None) -> Tensor:
@@ -76,9 +73,9 @@ def _convolve(x: Tensor, filters: Tensor, bias: Tensor | None) -> Tensor:
     return output
 
 
-def _transform(weight: Tensor, matrix: Tensor) -> Tensor:
+def _transform(weight: Tensor, turned: bool) -> Tensor:
     """(K, C, 3, 3) -> (36, K, C)."""
-    return (matrix @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(36, *weight.shape[:2])
+    return torch.ops.densedet.winograd_filters(weight.permute(0, 2, 3, 1), turned)
 
 
 def _channels_last(x: Tensor) -> Tensor:
