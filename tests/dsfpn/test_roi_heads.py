@@ -1,6 +1,6 @@
 import pytest
 import torch
-from detectron2.modeling import build_model
+from detectron2.modeling import StandardROIHeads, build_model
 from detectron2.structures import Keypoints, PolygonMasks
 
 from densedet_common import CroppedMasks
@@ -111,6 +111,27 @@ def test_each_weight_scales_its_own_losses(detector):
     factors |= {"loss_rpn_cls": 1, "loss_rpn_loc": 1}
     expected = {name: loss * factors.get(name, 3) for name, loss in losses_of(model).items()}
     assert_close(losses_of(weighted), expected)
+
+
+@pytest.mark.parametrize("share", [0.0, 0.5, 1.0])
+@torch.no_grad()
+def test_inference_regresses_only_the_boxes_that_pass_and_detects_the_same(share):
+    model = dsfpn_model("mask_rcnn")
+    heads = model.roi_heads
+    calls, head_calls = record_inputs(heads), record_inputs(heads.box_head.classification)
+    detections_of(model)
+    _, features, proposals, _ = calls[0]
+    logits, _ = heads.box_predictor(heads.box_head(*head_calls[0]))
+    best = logits.softmax(1)[:, :-1].amax(1)
+    threshold = heads.box_predictor.test_score_thresh = best.quantile(share).item()
+
+    regressed = record_inputs(heads.box_head.regression)
+    ours = heads._forward_box(features, proposals)
+    assert len(regressed[0][0]) == (best > threshold).sum()
+    stock = StandardROIHeads._forward_box(heads, features, proposals)
+    for found, expected in zip(ours, stock, strict=True):
+        torch.testing.assert_close(found.pred_boxes.tensor, expected.pred_boxes.tensor)
+        torch.testing.assert_close(found.scores, expected.scores)
 
 
 @each_detector

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import build_box_head
 from detectron2.modeling.roi_heads import FastRCNNOutputLayers
+from detectron2.structures import Instances
 from torch import Tensor, nn
 
 
@@ -39,6 +41,18 @@ class DecoupledOutputLayers(FastRCNNOutputLayers):
     def forward(self, x: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         classification, regression = x
         return self.cls_score(classification.flatten(1)), self.bbox_pred(regression.flatten(1))
+
+
+def detect(
+    head: DecoupledBoxHead, predictor: FastRCNNOutputLayers, x: Tensor, proposals: list[Instances]
+) -> list[Instances]:
+    """Inference on pooled features, with regression only for the boxes that pass the threshold."""
+    logits = predictor.cls_score(head.classification(x).flatten(1))
+    probabilities = torch.cat(predictor.predict_probs((logits, None), proposals))
+    passed = (probabilities[:, :-1] > predictor.test_score_thresh).any(1)
+    deltas = logits.new_zeros(len(x), predictor.bbox_pred.out_features)
+    deltas[passed] = predictor.bbox_pred(head.regression(x[passed]).flatten(1))
+    return predictor.inference((logits, deltas), proposals)[0]
 
 
 def decouple(

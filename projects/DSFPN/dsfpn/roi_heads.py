@@ -15,7 +15,7 @@ from torch import Tensor
 from densedet_common import accelerate
 
 from .backbone import lateral_name
-from .box_head import decouple
+from .box_head import DecoupledBoxHead, decouple, detect
 from .config import check_config
 from .pooler import accelerate_pooler
 
@@ -110,6 +110,13 @@ class DSFPNROIHeads(StandardROIHeads):
                 aux_losses |= self.aux_heads._mask_losses(features, samples, targets)
             losses |= {f"{name}_aux": loss for name, loss in aux_losses.items()}
         return proposals, losses
+
+    def _forward_box(self, features: Features, proposals: list[Instances], *args: Any) -> Any:
+        if self.training or not isinstance(self.box_head, DecoupledBoxHead):
+            return super()._forward_box(features, proposals, *args)
+        pyramid = [features[level] for level in self.box_in_features]
+        pooled = self.box_pooler(pyramid, [boxes.proposal_boxes for boxes in proposals])
+        return detect(self.box_head, self.box_predictor, pooled, proposals)
 
     def _box_losses(
         self, features: Features, proposals: list[Instances], targets: list[Instances]
