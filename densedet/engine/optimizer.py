@@ -1,5 +1,7 @@
-"""The update of the weights: SGD or AdamW, with loss scaling and gradient clipping."""
+"""The update of the weights: SGD, AdamW or Muon, with loss scaling and gradient clipping."""
 
+import re
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,7 +10,12 @@ from detectron2.solver.build import get_default_optimizer_params, reduce_param_g
 from torch import Tensor, nn
 
 from ..errors import UserError
+from .muon import Muon
 from .weights import bottom_up_name
+
+Group = dict[str, Any]
+
+_OUTPUT_LAYER = re.compile("predictor|objectness_logits|anchor_deltas")
 
 
 class Optimizer:
@@ -22,26 +29,28 @@ class Optimizer:
         self._clipping = cfg.SOLVER.CLIP_GRADIENTS
         if self._clipping.CLIP_TYPE not in ("norm", "value"):
             raise UserError("SOLVER.CLIP_GRADIENTS.CLIP_TYPE must be norm or value.")
-        self._optimizer = _build(cfg.SOLVER, _parameter_groups(cfg.SOLVER, model))
-        groups = self._optimizer.param_groups
-        self._base_rates = [group["lr"] for group in groups]
+        self._optimizers = _build(cfg.SOLVER, model)
+        groups = [group for optimizer in self._optimizers for group in optimizer.param_groups]
+        self._base_rates = [(group, group["lr"]) for group in groups]
         self._parameters = [parameter for group in groups for parameter in group["params"]]
-        names = {parameter: name for name, parameter in model.named_parameters()}
-        self._names = [names[parameter] for parameter in self._parameters]
+        self._names = {parameter: name for name, parameter in model.named_parameters()}
         # The CPU's bfloat16 has the range of float32; a GPU's float16 hasn't.
         device = self._parameters[0].device.type
         self._scaler = torch.GradScaler(device, enabled=cfg.SOLVER.AMP.ENABLED and device == "cuda")
 
     def minimize(self, loss: Tensor, lr_factor: float) -> None:
         """Take one step, at ``lr_factor`` times the base learning rates."""
-        for group, rate in zip(self._optimizer.param_groups, self._base_rates, strict=True):
+        for group, rate in self._base_rates:
             group["lr"] = rate * lr_factor
-        self._optimizer.zero_grad()
+        for optimizer in self._optimizers:
+            optimizer.zero_grad()
         self._scaler.scale(loss).backward()
         if self._clipping.ENABLED:
-            self._scaler.unscale_(self._optimizer)
+            for optimizer in self._optimizers:
+                self._scaler.unscale_(optimizer)
             self._clip()
-        self._scaler.step(self._optimizer)
+        for optimizer in self._optimizers:
+            self._scaler.step(optimizer)
         self._scaler.update()
 
     def _clip(self) -> None:
@@ -53,29 +62,30 @@ class Optimizer:
             nn.utils.clip_grad_norm_(together, clipping.CLIP_VALUE, clipping.NORM_TYPE)
 
     def state_dict(self) -> dict[str, Any]:
-        moments = self._optimizer.state_dict()["state"]
+        states = [item for optimizer in self._optimizers for item in optimizer.state.items()]
         return {
-            "moments": {self._names[index]: state for index, state in moments.items()},
+            "moments": {self._names[parameter]: state for parameter, state in states},
             "loss_scaler": self._scaler.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        moments = {
-            index: {key: _laid_out_like(parameter, value) for key, value in saved.items()}
-            for index, parameter in enumerate(self._parameters)
-            if (saved := state["moments"].get(self._names[index]))
-        }
-        self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": moments})
+        for optimizer in self._optimizers:
+            parameters = (p for group in optimizer.param_groups for p in group["params"])
+            optimizer.state.update(
+                (parameter, {key: _laid_out_like(parameter, value) for key, value in saved.items()})
+                for parameter in parameters
+                if (saved := state["moments"].get(self._names[parameter]))
+            )
         if state["loss_scaler"]:
             self._scaler.load_state_dict(state["loss_scaler"])
 
 
 def _laid_out_like(parameter: Tensor, moment: Tensor) -> Tensor:
     # The fused kernels walk through memory and ignore strides, and layouts differ between devices.
-    return torch.empty_like(parameter).copy_(moment) if moment.dim() > 1 else moment
+    return torch.empty_like(parameter).copy_(moment) if moment.dim() else moment.to(parameter)
 
 
-def _parameter_groups(solver: CfgNode, model: nn.Module) -> list[dict[str, Any]]:
+def _parameter_groups(solver: CfgNode, model: nn.Module) -> list[Group]:
     groups = get_default_optimizer_params(
         model,
         base_lr=solver.BASE_LR,
@@ -94,9 +104,28 @@ def _parameter_groups(solver: CfgNode, model: nn.Module) -> list[dict[str, Any]]
     return reduce_param_groups(groups + slower)
 
 
-def _build(solver: CfgNode, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-    if solver.OPTIMIZER.upper() == "ADAMW":
-        return torch.optim.AdamW(groups, betas=(solver.MOMENTUM, 0.999), fused=True)
-    if solver.OPTIMIZER.upper() == "SGD":
-        return torch.optim.SGD(groups, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV)
-    raise UserError(f"SOLVER.OPTIMIZER must be SGD or ADAMW, not {solver.OPTIMIZER!r}.")
+def _build(solver: CfgNode, model: nn.Module) -> list[torch.optim.Optimizer]:
+    name, groups = solver.OPTIMIZER.upper(), _parameter_groups(solver, model)
+    if name == "SGD":
+        return [torch.optim.SGD(groups, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV)]
+    adamw = partial(torch.optim.AdamW, betas=(solver.MOMENTUM, 0.999), fused=True)
+    if name == "ADAMW":
+        return [adamw(groups)]
+    if name == "MUON":
+        hidden = _hidden_weights(model)
+        return [adamw(_only(groups, set(model.parameters()) - hidden)), Muon(_only(groups, hidden))]
+    raise UserError(f"SOLVER.OPTIMIZER must be SGD, ADAMW or MUON, not {solver.OPTIMIZER!r}.")
+
+
+def _hidden_weights(model: nn.Module) -> set[nn.Parameter]:
+    """Muon's. Its long steps would undo pretraining, and an output layer's rows are unrelated."""
+    pretrained = f"{bottom_up_name(model)}."
+    return {
+        weight
+        for name, weight in model.named_parameters()
+        if weight.dim() > 1 and not name.startswith(pretrained) and not _OUTPUT_LAYER.search(name)
+    }
+
+
+def _only(groups: list[Group], wanted: set[nn.Parameter]) -> list[Group]:
+    return [group | {"params": [p for p in group["params"] if p in wanted]} for group in groups]

@@ -29,6 +29,8 @@ class Schedule:
             raise UserError(f"SOLVER.LR_SCHEDULER_NAME must be {' or '.join(_DECAYS)}.")
         if solver.WARMUP_METHOD not in ("linear", "constant"):
             raise UserError("SOLVER.WARMUP_METHOD must be linear or constant.")
+        if not 0 <= solver.HOLD_SHARE < 1:
+            raise UserError(f"SOLVER.HOLD_SHARE must be in [0, 1), not {solver.HOLD_SHARE}.")
         self._budget = solver.MINUTES * 60
         # Milestones mark shares of MAX_ITER, unless the user gave them as steps of a timed run.
         self._literal_milestones = not self._budget or (
@@ -66,7 +68,8 @@ class Schedule:
     def _decay(self) -> float:
         solver = self._solver
         if solver.LR_SCHEDULER_NAME == "WarmupCosineLR":
-            return CosineParamScheduler(1, 0)(self.progress)
+            decayed = (self.progress - solver.HOLD_SHARE) / (1 - solver.HOLD_SHARE)
+            return CosineParamScheduler(1, 0)(max(decayed, 0))
         position = self.steps if self._literal_milestones else self.progress * solver.MAX_ITER
         return solver.GAMMA ** bisect_right(sorted(solver.STEPS), position)
 

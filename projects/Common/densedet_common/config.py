@@ -20,7 +20,8 @@ def add_common_config(cfg: CfgNode) -> None:
     # but not past a MIN_SIZE_TEST of LIMIT, or the images' own size.
     cfg.INPUT.AUTO_SIZE = CfgNode({"ENABLED": False, "OBJECT_SIZE": 20.0, "LIMIT": 768})
 
-    # "SGD" or "ADAMW".
+    # "SGD", "ADAMW", or "MUON": Muon for the hidden layers above the bottom-up network, and AdamW
+    # for the rest.
     cfg.SOLVER.setdefault("OPTIMIZER", "SGD")  # other detectron2 projects have this key too
     # The length of the run in minutes of training steps, or else in passes over the training
     # set. With both at 0 it is MAX_ITER. STEPS keep their places relative to MAX_ITER.
@@ -28,6 +29,8 @@ def add_common_config(cfg: CfgNode) -> None:
     cfg.SOLVER.EPOCHS = 0.0
     # The warm-up ends after this share of the run, if that comes before WARMUP_ITERS.
     cfg.SOLVER.MAX_WARMUP_SHARE = 0.1
+    # The share of the run for which WarmupCosineLR holds the full rate before it decays.
+    cfg.SOLVER.HOLD_SHARE = 0.0
     # Multiplies the learning rate of the bottom-up network.
     cfg.SOLVER.BACKBONE_LR_FACTOR = 1.0
     # With CLIP_TYPE "norm", clip the norm of all gradients together and not of each parameter's.

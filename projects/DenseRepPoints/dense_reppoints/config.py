@@ -35,8 +35,6 @@ def add_dense_reppoints_config(cfg: CfgNode) -> None:
     rpseg.NUM_CONVS = 3
     # A bottom-up feature, such as "res5", whose own class logits are added to the head's.
     rpseg.CLASS_CONTEXT = ""
-    # Neighbouring points share weights through a lattice with this many to a side; 0 for none.
-    rpseg.CONTROL_POINTS = 0
     # The share of the gradient that classification and refinement pass to the initial points.
     rpseg.POINT_GRADIENT_SCALE = 0.1
 

@@ -11,8 +11,7 @@ from tests.dense_reppoints.ops.reference import group_pool, sample, sample_field
 
 
 def conv1x1(layer, maps):
-    weight = layer.per_point()[0].flatten(0, 1) if hasattr(layer, "per_point") else layer.weight
-    return F.conv2d(maps, weight[:, :, None, None], layer.bias)
+    return F.conv2d(maps, layer.weight[:, :, None, None], layer.bias)
 
 
 def per_cell(maps, n):

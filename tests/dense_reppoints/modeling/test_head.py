@@ -25,7 +25,6 @@ def random_pyramid(model, size, batch=1, **like):
         {"NUM_POINTS": 31, "POINTS_PER_GROUP": 0},
         {"NUM_POINTS": 49, "POINTS_PER_GROUP": 2},
         {"HEAD": "base"},
-        {"CONTROL_POINTS": 3},
         {"FORM": "grid"},
         {"ATTRIBUTES__NAME": "per_level"},
         {"ATTRIBUTES__NAME": "fused"},

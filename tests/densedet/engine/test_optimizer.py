@@ -64,6 +64,29 @@ def test_adamw_goes_on_from_its_state_in_another_layout_and_at_another_rate(mode
     torch.testing.assert_close(model.state_dict(), reference.state_dict(), check_stride=False)
 
 
+def test_muon_takes_the_hidden_layers_and_adamw_the_pretrained_and_output_ones(model):
+    model.predictor = nn.Conv2d(4, 2, 1)
+    optimizer = Optimizer(tiny("SOLVER.OPTIMIZER", "MUON"), model)
+    optimizer.minimize(model(torch.randn(1, 3, 8, 8)).square().mean(), 1)
+    moments = optimizer.state_dict()["moments"]
+    assert moments.keys() == dict(model.named_parameters()).keys()
+    assert [n for n, state in moments.items() if "momentum" in state] == ["backbone.output.weight"]
+
+
+def test_muon_goes_on_from_its_state_in_another_layout(model):
+    images, cfg = torch.randn(4, 1, 3, 8, 8), tiny("SOLVER.OPTIMIZER", "MUON")
+    first = Optimizer(cfg, model)
+    for image in images[:2]:
+        first.minimize(model(image).square().mean(), 1)
+    resumed = copy.deepcopy(model).to(memory_format=torch.channels_last)
+    second = Optimizer(cfg, resumed)
+    second.load_state_dict(copy.deepcopy(first.state_dict()))
+    for image in images[2:]:
+        first.minimize(model(image).square().mean(), 1)
+        second.minimize(resumed(image).square().mean(), 1)
+    torch.testing.assert_close(resumed.state_dict(), model.state_dict())
+
+
 def test_an_unknown_optimizer_is_refused(model):
-    with pytest.raises(UserError, match="SGD or ADAMW"):
+    with pytest.raises(UserError, match="SGD, ADAMW or MUON"):
         Optimizer(tiny("SOLVER.OPTIMIZER", "lion"), model)

@@ -66,6 +66,15 @@ def test_milestones_that_the_user_gives_a_timed_run_are_steps_also_after_a_resum
         assert factors(schedule, [1.0])[19:21] == pytest.approx([1, 0.1])
 
 
+def test_a_cosine_can_hold_the_full_rate_first():
+    opts = ["SOLVER.LR_SCHEDULER_NAME", "WarmupCosineLR", "SOLVER.WARMUP_ITERS", 0]
+    cfg = get_config(PAPER, [*opts, "SOLVER.MAX_ITER", 6, "SOLVER.HOLD_SHARE", 0.5])
+    assert factors(Schedule(cfg)) == pytest.approx([1, 1, 1, 1, 0.75, 0.25])
+    cfg.SOLVER.HOLD_SHARE = 1.0
+    with pytest.raises(UserError, match="HOLD_SHARE"):
+        Schedule(cfg)
+
+
 def test_an_unknown_schedule_is_refused_with_the_known_ones():
     with pytest.raises(UserError, match="WarmupCosineLR"):
         Schedule(get_config(PAPER, ["SOLVER.LR_SCHEDULER_NAME", "cosine"]))

@@ -5,7 +5,6 @@ point sets, their refinement and their attributes come from :meth:`RPSegHead.poi
 positives in training and for the candidates in inference.
 """
 
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -38,7 +37,6 @@ class RPSegHead(nn.Module):
         input_shape: dict[str, ShapeSpec],
         form: Form,
         num_convs: int,
-        initial_predictor: PointLinear,
         pooled: Tensor,
         classifier: PointClassifier,
         refiner: nn.Module,
@@ -51,7 +49,6 @@ class RPSegHead(nn.Module):
             input_shape: the pyramid's levels, finest first, each half the size of the one before.
             form: gives the number of points and their layout.
             num_convs: the depth of the point tower.
-            initial_predictor: gives the initial points' offsets from the form's template.
             pooled: indices of the points that ``classifier`` reads.
             refiner, attributes: see ``refinement.py`` and ``attributes.py``.
             context: adds to the classifier's logits.
@@ -69,7 +66,7 @@ class RPSegHead(nn.Module):
         channels = input_shape[self.in_features[0]].channels
         self.point_tower = tower(channels, num_convs)
         self.initial_conv = conv3x3(channels)
-        self.initial_predictor = initial_predictor
+        self.initial_predictor = PointLinear(channels, form.num_points)
         self.classifier = classifier
         self.context = context
         self.refiner = refiner
@@ -93,17 +90,14 @@ class RPSegHead(nn.Module):
         if keys.CLASS_CONTEXT:
             shape = choose("CLASS_CONTEXT", keys.CLASS_CONTEXT, input_shape)
             context = ClassContext(keys.CLASS_CONTEXT, shape, num_classes)
-        # Points that only learn boxes start and move as any unorganized set does.
-        layout = form or build_form("foreground", n)
-        offsets = partial(PointLinear, channels, layout.template(), keys.CONTROL_POINTS)
         return {
             "input_shape": levels,
-            "form": layout,
-            "initial_predictor": offsets(),
+            # Points that only learn boxes start and move as any unorganized set does.
+            "form": form or build_form("foreground", n),
             "num_convs": keys.NUM_CONVS,
             "pooled": pooled_indices(n, num_groups, keys.POINTS_PER_GROUP),
             "classifier": PointClassifier(channels, keys.NUM_CONVS, num_groups, num_classes),
-            "refiner": refiner(offsets()),
+            "refiner": refiner(channels, n),
             "attributes": build_attributes(cfg, channels) if form and form.has_attributes else None,
             "context": context,
             "point_gradient_scale": keys.POINT_GRADIENT_SCALE,

@@ -47,32 +47,15 @@ def full_precision(device: torch.device) -> AbstractContextManager[None]:
 
 
 class PointLinear(nn.Linear):
-    """A linear layer with an x and a y for each point, whose weights neighbours partly share.
+    """A linear layer with an x and a y for each point."""
 
-    A box loss reaches only a set's four outermost points. With ``controls`` > 0, each point's
-    weights also take a share of those of a ``controls`` × ``controls`` lattice over the template,
-    so a step moves and stretches the set as a whole. The layer can express nothing more for it.
-    """
-
-    shares: Tensor
-
-    def __init__(self, channels: int, template: Tensor, controls: int) -> None:
-        super().__init__(channels, 2 * len(template))
+    def __init__(self, channels: int, num_points: int) -> None:
+        super().__init__(channels, 2 * num_points)
         _initialize(self)
-        self.control = None
-        if controls:
-            self.control = nn.Parameter(torch.zeros(controls**2, 2 * channels))
-            distance = (template[..., None] + 1) / 2 * (controls - 1) - torch.arange(controls)
-            x, y = (1 - distance.abs()).clamp(min=0).unbind(1)
-            self.register_buffer("shares", (x[:, :, None] * y[:, None]).flatten(1), False)
 
     def per_point(self) -> tuple[Tensor, Tensor]:
         """The (n, 2, C) weight and the (n, 2) bias."""
-        weight = self.weight.view(-1, 2 * self.in_features)
-        if self.control is not None:
-            with full_precision(weight.device):
-                weight = torch.addmm(weight, self.shares, self.control)
-        return weight.unflatten(1, (2, -1)), self.bias.view(-1, 2)
+        return self.weight.unflatten(0, (-1, 2)), self.bias.view(-1, 2)
 
     def forward(self, x: Tensor, subset: Tensor | slice = slice(None)) -> Tensor:
         """(S, C) -> (S, m, 2) for m of the points, in the weights' precision under autocast too."""

@@ -23,10 +23,10 @@ def read_own_fields(
 class SharedOffsetFields(nn.Module):
     """Section 4.2: each point moves by its own field, sampled where the point is."""
 
-    def __init__(self, predictor: PointLinear) -> None:
+    def __init__(self, channels: int, num_points: int) -> None:
         super().__init__()
-        self.conv = conv3x3(predictor.in_features)
-        self.predictor = predictor
+        self.conv = conv3x3(channels)
+        self.predictor = PointLinear(channels, num_points)
 
     def forward(self, dense: DenseOutputs, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
         cells = dense.cells
@@ -38,10 +38,10 @@ class SharedOffsetFields(nn.Module):
 class DeformableOffsets(nn.Module):
     """RepPoints' way: a deformable convolution over all n points, at every cell."""
 
-    def __init__(self, predictor: PointLinear) -> None:
+    def __init__(self, channels: int, num_points: int) -> None:
         super().__init__()
-        self.conv = PooledLinear(predictor.in_features, predictor.out_features // 2)
-        self.predictor = predictor
+        self.conv = PooledLinear(channels, num_points)
+        self.predictor = PointLinear(channels, num_points)
 
     def forward(self, dense: DenseOutputs, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
         cells = dense.cells
