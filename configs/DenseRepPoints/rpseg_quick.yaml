@@ -7,6 +7,7 @@ MODEL:
   RESNETS:
     DEPTH: 18
     RES2_OUT_CHANNELS: 64
+    OUT_FEATURES: [res2, res3, res4, res5]
   FPN:
     OUT_CHANNELS: 64
   RPSEG:
@@ -17,6 +18,7 @@ MODEL:
       NAME: fused
       NUM_CONVS: 2
       BINS: 5
+      DETAIL: res2
     INITIAL_ASSIGNER: central
     REFINED_ASSIGNER: same
     ANCHOR_SCALE: 6.0

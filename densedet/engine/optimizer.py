@@ -33,7 +33,7 @@ class Optimizer:
         groups = [group for optimizer in self._optimizers for group in optimizer.param_groups]
         self._base_rates = [(group, group["lr"]) for group in groups]
         self._parameters = [parameter for group in groups for parameter in group["params"]]
-        self._names = {parameter: name for name, parameter in model.named_parameters()}
+        self._names: dict[Tensor, str] = {p: name for name, p in model.named_parameters()}
         # The CPU's bfloat16 has the range of float32; a GPU's float16 hasn't.
         device = self._parameters[0].device.type
         self._scaler = torch.GradScaler(device, enabled=cfg.SOLVER.AMP.ENABLED and device == "cuda")

@@ -18,7 +18,7 @@ def add_common_config(cfg: CfgNode) -> None:
 
     # Enlarge the input sizes until three quarters of the objects are OBJECT_SIZE pixels across,
     # but not past a MIN_SIZE_TEST of LIMIT, or the images' own size.
-    cfg.INPUT.AUTO_SIZE = CfgNode({"ENABLED": False, "OBJECT_SIZE": 20.0, "LIMIT": 768})
+    cfg.INPUT.AUTO_SIZE = CfgNode({"ENABLED": False, "OBJECT_SIZE": 32.0, "LIMIT": 768})
 
     # "SGD", "ADAMW", or "MUON": Muon for the hidden layers above the bottom-up network, and AdamW
     # for the rest.

@@ -45,6 +45,8 @@ def add_dense_reppoints_config(cfg: CfgNode) -> None:
     # Position-sensitive maps: the layers before them, and the bins along a side of a box.
     rpseg.ATTRIBUTES.NUM_CONVS = 7
     rpseg.ATTRIBUTES.BINS = 11
+    # For "fused": a finer bottom-up feature, such as "res2", with maps of its own added to those.
+    rpseg.ATTRIBUTES.DETAIL = ""
     # Multiply a detection's score by the mean score of its foreground points.
     rpseg.ATTRIBUTES.RESCORE = True
 

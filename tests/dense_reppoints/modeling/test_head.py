@@ -63,6 +63,19 @@ def test_the_class_context_is_read_at_each_cells_own_position():
     torch.testing.assert_close((after.class_logits - before)[inner, 1], x[inner])
 
 
+def test_the_detail_maps_are_read_at_each_points_own_position():
+    head = lively_model(tiny_config("rpseg_quick.yaml", CLASS_CONTEXT="")).head
+    shapes = {"res2": 4, "p3": 8, "p4": 16, "p5": 32, "p6": 64}
+    dense = head({name: torch.randn(1, 64, 128 // s, 128 // s) for name, s in shapes.items()})
+    detail, row = head.attributes.detail, torch.tensor([8 * 16 + 8])
+    detail.maps.predictor.weight.data.zero_()
+    before = head.point_sets(dense, row).attribute_logits
+    detail.maps.predictor.weight.data[:, 0] = 1
+    detail.conv.register_forward_hook(lambda *call: torch.arange(32.0).expand_as(call[2]))
+    after = head.point_sets(dense, row)
+    torch.testing.assert_close(after.attribute_logits - before, after.refined[..., 0] / 4)
+
+
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [

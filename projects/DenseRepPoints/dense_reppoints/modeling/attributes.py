@@ -7,6 +7,7 @@ points.
 
 import torch
 from detectron2.config import CfgNode
+from detectron2.layers import Conv2d, ShapeSpec
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -16,6 +17,8 @@ from .cells import min_max_box
 from .layers import conv3x3, linear, tower
 from .outputs import DenseOutputs, PointSets
 from .refinement import read_own_fields
+
+_DETAIL_CHANNELS = 32
 
 
 class PerPointAttributes(nn.Module):
@@ -86,13 +89,37 @@ class PerLevelAttributes(nn.Module):
         return self.maps(maps, index, points, scale), points
 
 
+class DetailMaps(nn.Module):
+    """Narrow maps on a bottom-up feature finer than the pyramid, whose logits sharpen its edges."""
+
+    def __init__(self, in_feature: str, shape: ShapeSpec, channels: int, bins: int) -> None:
+        super().__init__()
+        self.in_feature = in_feature
+        self.stride = shape.stride
+        width = _DETAIL_CHANNELS
+        self.lateral = Conv2d(shape.channels, width, 1, bias=False, norm=nn.GroupNorm(8, width))
+        self.reduce = Conv2d(channels, width, 1)
+        self.conv = Conv2d(
+            width, width, 3, padding=1, bias=False, norm=nn.GroupNorm(8, width), activation=F.relu_
+        )
+        self.maps = PositionSensitiveMaps(width, bins)
+
+    def forward(self, dense: DenseOutputs, coarse: Tensor, index: Tensor, points: Tensor) -> Tensor:
+        fine = self.lateral(dense.features[self.in_feature])
+        fine = fine + _upsample(self.reduce(coarse), dense.cells.strides[0] / self.stride, fine)
+        return self.maps(self.conv(fine.relu_()), index, points, points.new_tensor(1 / self.stride))
+
+
 class FusedAttributes(nn.Module):
     """One set of maps for all levels, trained and read at the refined points."""
 
-    def __init__(self, channels: int, num_convs: int, bins: int) -> None:
+    def __init__(
+        self, channels: int, num_convs: int, bins: int, detail: DetailMaps | None = None
+    ) -> None:
         super().__init__()
         self.tower = tower(channels, num_convs)
         self.maps = PositionSensitiveMaps(channels, bins)
+        self.detail = detail
 
     def forward(
         self, dense: DenseOutputs, features: Tensor, rows: Tensor, sets: PointSets
@@ -100,21 +127,27 @@ class FusedAttributes(nn.Module):
         fused = dense.pyramid[-1]
         for finer in reversed(dense.pyramid[:-1]):
             fused = finer + _upsample(fused, 2, finer)
-        points = sets.refined.detach()
-        scale = points.new_tensor(1 / dense.cells.strides[0])
-        return self.maps(self.tower(fused), dense.cells.image[rows], points, scale), points
+        fused, index, points = self.tower(fused), dense.cells.image[rows], sets.refined.detach()
+        logits = self.maps(fused, index, points, points.new_tensor(1 / dense.cells.strides[0]))
+        if self.detail is not None:
+            logits = logits + self.detail(dense, fused, index, points)
+        return logits, points
 
 
-def build_attributes(cfg: CfgNode, channels: int) -> nn.Module:
-    keys = cfg.MODEL.RPSEG.ATTRIBUTES
+def build_attributes(cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> nn.Module:
+    keys, detail = cfg.MODEL.RPSEG.ATTRIBUTES, None
+    channels = input_shape[cfg.MODEL.RPSEG.IN_FEATURES[0]].channels
+    if keys.DETAIL and keys.NAME == "fused":
+        shape = choose("ATTRIBUTES.DETAIL", keys.DETAIL, input_shape)
+        detail = DetailMaps(keys.DETAIL, shape, channels, keys.BINS)
     builders = {
         "per_point": lambda: PerPointAttributes(channels, cfg.MODEL.RPSEG.NUM_POINTS),
         "per_level": lambda: PerLevelAttributes(channels, keys.NUM_CONVS, keys.BINS),
-        "fused": lambda: FusedAttributes(channels, keys.NUM_CONVS, keys.BINS),
+        "fused": lambda: FusedAttributes(channels, keys.NUM_CONVS, keys.BINS, detail),
     }
     return choose("ATTRIBUTES.NAME", keys.NAME, builders)()
 
 
-def _upsample(maps: Tensor, factor: int, like: Tensor) -> Tensor:
+def _upsample(maps: Tensor, factor: float, like: Tensor) -> Tensor:
     larger = F.interpolate(maps, scale_factor=factor, mode="bilinear", align_corners=False)
     return larger[:, :, : like.shape[2], : like.shape[3]]

@@ -7,6 +7,7 @@ from detectron2.config import CfgNode
 from detectron2.layers import Conv2d, ShapeSpec, get_norm
 from detectron2.modeling import BACKBONE_REGISTRY, FPN, Backbone, build_resnet_backbone
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 
 class CoarseLevels(nn.Module):
@@ -24,15 +25,14 @@ class CoarseLevels(nn.Module):
             weight_init.c2_xavier_fill(conv)
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        """The new levels, and then the input, which FPN would otherwise keep to itself."""
         levels = [x]
         for conv in self.convs:
             levels.append(conv(levels[-1]))
-        return [*levels[1:], x]
+        return levels[1:]
 
 
 class RPSegFPN(FPN):
-    """An FPN with ``num_coarse`` more levels, which also gives its last bottom-up feature."""
+    """An FPN with ``num_coarse`` more levels, which also gives its bottom-up features."""
 
     def __init__(
         self, bottom_up: Backbone, in_features: list[str], channels: int, norm: str, num_coarse: int
@@ -41,9 +41,20 @@ class RPSegFPN(FPN):
         shape = bottom_up.output_shape()[last]
         top_block = CoarseLevels(last, [shape.channels] + [channels] * num_coarse, norm)
         super().__init__(bottom_up, in_features, channels, norm, top_block)
-        self._out_features.append(last)
-        self._out_feature_channels[last] = shape.channels
-        self._out_feature_strides[last] = shape.stride
+        self.levels = list(super().output_shape())
+
+    def output_shape(self) -> dict[str, ShapeSpec]:
+        return super().output_shape() | self.bottom_up.output_shape()
+
+    def forward(self, x: Tensor) -> dict[str, Tensor]:
+        features = self.bottom_up(x)
+        pyramid, merged = self.top_block(features[self.top_block.in_feature]), None
+        top_down = zip(self.in_features[::-1], self.lateral_convs, self.output_convs, strict=True)
+        for name, lateral, output in top_down:
+            above = 0 if merged is None else F.interpolate(merged, scale_factor=2.0)
+            merged = lateral(features[name]) + above
+            pyramid.insert(0, output(merged))
+        return dict(zip(self.levels, pyramid, strict=True)) | features
 
 
 @BACKBONE_REGISTRY.register()
@@ -53,7 +64,7 @@ def build_rpseg_resnet_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> RPS
     # A level that the head doesn't read would get no gradient, which stalls distributed training.
     num_coarse = len(cfg.MODEL.RPSEG.IN_FEATURES) - len(fpn.IN_FEATURES)
     backbone = RPSegFPN(resnet, fpn.IN_FEATURES, fpn.OUT_CHANNELS, fpn.NORM, max(num_coarse, 0))
-    levels = list(backbone.output_shape())[:-1]
+    levels = backbone.levels
     if levels != list(cfg.MODEL.RPSEG.IN_FEATURES):
         raise ValueError(
             f"MODEL.RPSEG.IN_FEATURES is {cfg.MODEL.RPSEG.IN_FEATURES}. It must name the level of "

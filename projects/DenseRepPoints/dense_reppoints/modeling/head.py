@@ -90,6 +90,7 @@ class RPSegHead(nn.Module):
         if keys.CLASS_CONTEXT:
             shape = choose("CLASS_CONTEXT", keys.CLASS_CONTEXT, input_shape)
             context = ClassContext(keys.CLASS_CONTEXT, shape, num_classes)
+        scored = form is not None and form.has_attributes
         return {
             "input_shape": levels,
             # Points that only learn boxes start and move as any unorganized set does.
@@ -98,7 +99,7 @@ class RPSegHead(nn.Module):
             "pooled": pooled_indices(n, num_groups, keys.POINTS_PER_GROUP),
             "classifier": PointClassifier(channels, keys.NUM_CONVS, num_groups, num_classes),
             "refiner": refiner(channels, n),
-            "attributes": build_attributes(cfg, channels) if form and form.has_attributes else None,
+            "attributes": build_attributes(cfg, input_shape) if scored else None,
             "context": context,
             "point_gradient_scale": keys.POINT_GRADIENT_SCALE,
         }
@@ -113,7 +114,14 @@ class RPSegHead(nn.Module):
         if self.context is not None:
             logits = logits + self.context(features, cells)
         return DenseOutputs(
-            cells, pyramid, point_features, initial_features, points, logits, authors_geometry
+            cells,
+            features,
+            pyramid,
+            point_features,
+            initial_features,
+            points,
+            logits,
+            authors_geometry,
         )
 
     def initial_points(self, dense: DenseOutputs, rows: Tensor) -> Tensor:

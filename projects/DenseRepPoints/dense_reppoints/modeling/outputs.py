@@ -10,7 +10,8 @@ from .cells import Cells
 @dataclass
 class DenseOutputs:
     cells: Cells
-    pyramid: list[Tensor]  # (B, C, H, W) for each level, from the backbone
+    features: dict[str, Tensor]  # all that the backbone gives
+    pyramid: list[Tensor]  # of those, (B, C, H, W) for each level
     point_features: list[Tensor]  # the same after the point tower
     initial_features: Tensor  # (T, C), one linear layer before the initial points
     pooled_points: Tensor  # (T, m, 2) in cells: the initial points that classification reads
