@@ -52,7 +52,7 @@ gpu-check: env
 	$(BIN)/python -m pytest -q
 	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \
 		$(BIN)/python -m pytest -q tests/dense_reppoints/ops -k cuda
-	$(BIN)/python -m benchmarks ops models
+	$(BIN)/python -m benchmarks --only ops models sweep
 
 $(PACKAGES): environment.yml $(if $(filter cuda,$(DEVICE)),environment-cuda.yml)
 	$(if $(CONDA),,$(error Install micromamba (or mamba, or conda): https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html))

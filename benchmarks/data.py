@@ -1,9 +1,4 @@
-"""Checking time against a data set's size, our mapper beside detectron2's, and training's memory.
-
-python -m benchmarks.data scaling [--images N ...]
-python -m benchmarks.data mapper [PATH ...] [--size PIXELS]
-python -m benchmarks.data memory PATH
-"""
+"""Checking time against a data set's size, and training's peak memory."""
 
 import argparse
 import contextlib
@@ -18,22 +13,18 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
-import numpy as np
 import torch
-from detectron2.config import get_cfg
-from detectron2.data import DatasetMapper
 from PIL import Image
 
 import densedet
-from densedet.data import Mapper, get_records, register_splits
+from densedet.data import register_splits
 from densedet.data.check import check
 from densedet.data.synthetic import write_shapes
 from densedet.data.validation import Record
 
-from .timing import hardware, median_seconds, print_table
+from .timing import hardware, print_table
 
 ORIGINALS = 50
-MAPPED = 30
 
 
 def write_large_set(folder: Path, originals: Path, count: int) -> None:
@@ -79,32 +70,6 @@ def scaling(scratch: Path, counts: list[int]) -> None:
     print_table(rows, ["", "images", "CPU s", "µs an image", "images decoded"])
 
 
-def map_all(mapper: Callable[[Record], object], records: list[Record]) -> None:
-    np.random.seed(0)
-    for record in records:
-        mapper(record)
-
-
-def mappers(scratch: Path, paths: list[Path], size: int) -> None:
-    cfg = get_cfg()
-    cfg.merge_from_list(["MODEL.MASK_ON", True, "INPUT.MIN_SIZE_TRAIN", (size,)])
-    paths = paths or [
-        write_shapes(scratch / "shapes_256_px", MAPPED, 1),
-        write_shapes(scratch / "shapes_3_megapixels", 4, 1, size=(1536, 2048)),
-    ]
-    rows = []
-    for path in paths:
-        records = get_records(register_splits(path).train or "")[:MAPPED]
-        rivals = [Mapper(cfg), DatasetMapper(cfg, instance_mask_format="bitmask")]
-        objects = [annotation for record in records for annotation in record["annotations"]]
-        if all(isinstance(a.get("segmentation"), list) for a in objects if not a["iscrowd"]):
-            # This one leaves the polygons for the model to fill, in the training step.
-            rivals.append(DatasetMapper(cfg, instance_mask_format="polygon"))
-        times = median_seconds(*(partial(map_all, rival, records) for rival in rivals), repeats=3)
-        rows.append([path.name, *(1e3 * seconds / len(records) for seconds in times)])
-    print_table(rows, [f"ms an image, at {size} px", "ours", "stock, bitmasks", "stock, polygons"])
-
-
 def memory(scratch: Path, path: Path) -> None:
     cfg = densedet.get_config("DenseRepPoints/rpseg_quick.yaml", ["DATALOADER.NUM_WORKERS", 0])
     densedet.train(cfg, path, epochs=1, output_dir=scratch)
@@ -113,23 +78,19 @@ def memory(scratch: Path, path: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("what", choices=["scaling", "mapper", "memory"])
-    parser.add_argument("paths", nargs="*", type=Path, help="data sets (default: generated ones)")
-    parser.add_argument("--images", nargs="+", type=int, default=[10_000, 100_000])
-    parser.add_argument("--size", type=int, default=256, help="the shorter side after resizing")
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    counts = [10_000, 100_000]
+    commands.add_parser("scaling").add_argument("--images", nargs="+", type=int, default=counts)
+    commands.add_parser("memory").add_argument("data", type=Path)
     args = parser.parse_args()
-    torch.set_num_threads(1)  # as in a loader's worker
+    torch.set_num_threads(1)
     print(hardware(), end="\n\n")
     with tempfile.TemporaryDirectory() as scratch:
-        if args.what == "scaling":
+        if args.command == "scaling":
             scaling(Path(scratch), args.images)
-        elif args.what == "mapper":
-            mappers(Path(scratch), args.paths, args.size)
-        elif len(args.paths) == 1:
-            memory(Path(scratch), args.paths[0])
         else:
-            parser.error("memory takes one data set")
+            memory(Path(scratch), args.data)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import io
 import json
 import logging
 import tempfile
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -29,11 +30,15 @@ from densedet.evaluation.labels import load_records
 from densedet.inference import RunLengthMasks, coco_results
 from densedet.inference.families import RCNNFamily
 
-from .timing import hardware, median_seconds, print_table
+from .timing import Row, compare
+from .workload import ellipse
 
 SIZE = (480, 640)
 # Images, objects and detections in each, classes, and the range of the objects' radii.
-SCENES = {"like COCO": (50, 7, 100, 80, (6, 150)), "crowded": (4, 300, 600, 2, (4, 16))}
+SCENES = {
+    "50 images of 7 objects": (50, 7, 100, 80, (6, 150)),
+    "4 images of 300 objects": (4, 300, 600, 2, (4, 16)),
+}
 TASKS = ["bbox", "segm"]
 
 
@@ -49,7 +54,7 @@ class Workload:
             axes = sizes * rng.uniform(0.6, 1, (objects, 2))
             centres = rng.uniform(axes, SIZE[::-1] - axes)
             kinds = rng.integers(classes, size=objects)
-            labels += [_label(image, *shape) for shape in zip(centres, axes, kinds, strict=True)]
+            labels += [label | {"image_id": image} for label in map(ellipse, centres, axes, kinds)]
             self.outputs.append(self._detections(rng, centres, axes, kinds))
         dataset = {
             "info": {},
@@ -123,60 +128,34 @@ class Workload:
         return 100 * precision[precision >= 0].mean()
 
 
-def _label(image: int, centre: np.ndarray, axes: np.ndarray, kind: int) -> dict[str, Any]:
-    angles = np.linspace(0, 2 * np.pi, 24, endpoint=False)
-    outline = centre + axes * np.column_stack([np.cos(angles), np.sin(angles)])
-    return {
-        "image_id": image,
-        "category_id": int(kind),
-        "bbox": [*(centre - axes), *(2 * axes)],
-        "area": np.pi * axes.prod(),
-        "iscrowd": 0,
-        "segmentation": [outline.ravel().tolist()],
-    }
-
-
-def compare(work: Workload) -> list[list[object]]:
-    pairs = {
-        ("from the network", "COCOEvaluator"): (
-            lambda: work.ours(TASKS, True),
-            work.coco_evaluator,
-        ),
-        ("from codes", "COCOeval_opt"): (
-            lambda: work.ours(TASKS),
-            lambda: work.cocoeval(COCO, COCOeval_opt, TASKS),
-        ),
-    }
+def _rows_of(work: Workload, repeats: int) -> Iterator[Row]:
+    from_codes = partial(work.ours, TASKS)
+    stock = partial(work.cocoeval, COCO, COCOeval_opt, TASKS)
+    pairs: list[dict[str, Callable[[], float]]] = [
+        {"`COCOEvaluator`": work.coco_evaluator, "AP from the network": partial(from_codes, True)},
+        {"`COCOeval_opt`": stock, "AP from codes": from_codes},
+    ]
     if importlib.util.find_spec("faster_coco_eval"):
         import faster_coco_eval as faster
 
-        for job, tasks in [("from codes", TASKS), ("and Boundary AP", [*TASKS, "boundary"])]:
-            pairs[job, "faster-coco-eval"] = (
-                partial(work.ours, tasks),
-                partial(work.cocoeval, faster.COCO, faster.COCOeval_faster, tasks),
-            )
-    rows: list[list[object]] = []
-    for (job, peer), rivals in pairs.items():
-        aps: dict[Any, float] = {}
+        for name, tasks in [("AP from codes", TASKS), ("with Boundary AP", [*TASKS, "boundary"])]:
+            peer = partial(work.cocoeval, faster.COCO, faster.COCOeval_faster, tasks)
+            pairs.append({"faster-coco-eval": peer, name: partial(work.ours, tasks)})
+    for pair in pairs:
+        aps: list[float] = []
+        jobs = {name: partial(_note, aps, rival) for name, rival in pair.items()}
         with contextlib.redirect_stdout(io.StringIO()):
-            ours, theirs = median_seconds(*(partial(_note, aps, r) for r in rivals), repeats=1)
-        both = " / ".join(f"{ap:.4f}" for ap in aps.values())
-        rows.append([work.name, job, peer, 1000 * ours, 1000 * theirs, theirs / ours, both])
-    return rows
+            found = compare(work.name, jobs, repeats)
+        np.testing.assert_allclose(aps, aps[0], atol=1e-4)
+        yield from found
 
 
-def _note(aps: dict[Any, float], rival: Any) -> None:
-    aps[rival] = rival()
+def _note(aps: list[float], rival: Callable[[], float]) -> None:
+    aps.append(rival())
 
 
-def main() -> None:
-    print(hardware())
+def rows(repeats: int) -> Iterator[Row]:
     logging.getLogger("detectron2").setLevel(logging.ERROR)
-    headers = ["scenes", "job", "peer", "ours, ms", "peer, ms", "ratio", "AP of each"]
     for name in SCENES:
         with tempfile.TemporaryDirectory() as folder:
-            print_table(compare(Workload(name, Path(folder))), headers)
-
-
-if __name__ == "__main__":
-    main()
+            yield from _rows_of(Workload(name, Path(folder)), repeats)

@@ -1,8 +1,7 @@
 """The boundary decoder beside SciPy's griddata, and every other form beside the boundary form."""
 
-import argparse
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import cv2
@@ -15,11 +14,10 @@ from dense_reppoints.forms import FORM_REGISTRY, build_form
 from densedet_common import CroppedMasks
 from tests.dense_reppoints.forms import reference
 
-from .timing import hardware, median_seconds, print_table
+from .timing import Job, Row, compare
 
 IMAGE_SIZE = (800, 1088)
 VARIANTS = [(name, organized) for name in FORM_REGISTRY for organized in FORM_REGISTRY[name]]
-Row = tuple[object, ...]
 
 
 def blobs(count: int) -> CroppedMasks:
@@ -51,15 +49,18 @@ def griddata(points: Tensor, scores: Tensor) -> list[Tensor]:
     return [reference.boundary_scores(*arguments) > 0.5 for arguments in objects]
 
 
-def against_griddata() -> Iterator[Row]:
+def against_griddata(repeats: int) -> Iterator[Row]:
     for count, n in [(1, 25), (100, 81), (100, 729)]:
         points, scores = predicted(blobs(count), "boundary", n, False)
         decode = partial(build_form("boundary", n).decode, points, scores, IMAGE_SIZE)
-        ours, theirs = median_seconds(decode, partial(griddata, points, scores), repeats=3)
-        yield f"{count} × {n} points", ours * 1e3, theirs * 1e3, theirs / ours
+        rivals: dict[str, Job] = {
+            "SciPy's `griddata`": partial(griddata, points, scores),
+            "boundary `decode`": decode,
+        }
+        yield from compare(f"{count} × {n} points", rivals, repeats)
 
 
-def jobs(masks: CroppedMasks, n: int, name: str, organized: bool) -> list[Callable[[], object]]:
+def jobs(masks: CroppedMasks, n: int, name: str, organized: bool) -> list[Job]:
     """Sampling and decoding: of one object through the public functions, or of a batch."""
     points, scores = predicted(masks, name, n, organized)
     if len(masks) == 1:
@@ -71,24 +72,19 @@ def jobs(masks: CroppedMasks, n: int, name: str, organized: bool) -> list[Callab
     return [partial(form.sample, masks), partial(form.decode, points, scores, IMAGE_SIZE)]
 
 
-def against_boundary() -> Iterator[Row]:
-    for count, n in [(1, 25), (1, 729), (300, 25), (100, 81), (100, 729)]:
+def against_boundary(repeats: int) -> Iterator[Row]:
+    """The slowest of the other forms, at each job."""
+    forms = [name + ", organized" * organized for name, organized in VARIANTS]
+    for count, n in [(1, 25), (1, 729), (300, 25), (100, 729)]:
         masks = blobs(count)
         steps = zip(*(jobs(masks, n, *variant) for variant in VARIANTS), strict=True)
-        names = ["mask_to_points", "points_to_mask"] if count == 1 else ["sample", "decode"]
-        for name, rivals in zip(names, steps, strict=True):
-            boundary, *others = median_seconds(*rivals, repeats=9)
-            yield f"{name}, {count} × {n}", boundary * 1e3, *(time / boundary for time in others)
+        calls = ["mask_to_points", "points_to_mask"] if count == 1 else ["sample", "decode"]
+        for call, step in zip(calls, steps, strict=True):
+            names = ["boundary", *(f"`{call}`: {form}" for form in forms[1:])]
+            found = compare(f"{count} × {n} points", dict(zip(names, step, strict=True)), repeats)
+            yield max(found, key=lambda row: row.timed.seconds)
 
 
-def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    torch.manual_seed(0)
-    print(hardware(), end="\n\n")
-    print_table(against_griddata(), ["Boundary decoding", "ours, ms", "griddata, ms", "ratio"])
-    others = [name + ", organized" * organized for name, organized in VARIANTS[1:]]
-    print_table(against_boundary(), ["Time over the boundary form's", "boundary, ms", *others])
-
-
-if __name__ == "__main__":
-    main()
+def rows(repeats: int) -> Iterator[Row]:
+    yield from against_griddata(repeats)
+    yield from against_boundary(3 * repeats)

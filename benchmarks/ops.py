@@ -9,7 +9,7 @@ from torch import Tensor
 from dense_reppoints import ops
 from tests.dense_reppoints.ops import reference
 
-from .timing import DEVICE, hardware, median_seconds, print_table
+from .timing import DEVICE, Row, compare
 
 Op = Callable[..., Tensor]
 Case = tuple[str, Op, Op, tuple[Tensor, ...]]
@@ -30,14 +30,14 @@ def points_around_cells(height: int, width: int, n: int) -> Tensor:
 def cases() -> Iterator[Case]:
     for sets, n in [(16, 25), (256, 729)]:
         a, b = torch.rand(2, sets, n, 2) * 100
-        yield f"Chamfer, {sets} × {n} points", ops.chamfer_distance, cdist_chamfer, (a, b)
+        yield f"Chamfer: {sets} sets of {n} points", ops.chamfer_distance, cdist_chamfer, (a, b)
     ours, theirs = (partial(module.group_pool, num_groups=9) for module in (ops, reference))
     for channels, height, width, n in [(96, 32, 40, 25), (256, 100, 136, 81)]:
         inputs = torch.randn(1, channels, height, width), points_around_cells(height, width, n)
-        yield f"group pooling, {n} points, {channels}×{height}×{width}", ours, theirs, inputs
+        yield f"group pooling: {n} points, {channels}×{height}×{width}", ours, theirs, inputs
     for height, width, n in [(32, 40, 25), (100, 136, 729)]:
         inputs = torch.randn(1, 2 * n, height, width), points_around_cells(height, width, n)
-        name = f"shared fields, {n} points, {height}×{width}"
+        name = f"shared fields: {n} points, {height}×{width}"
         yield name, ops.sample_fields, reference.sample_fields, inputs
 
 
@@ -45,17 +45,10 @@ def forward_and_backward(op: Op, inputs: list[Tensor]) -> None:
     torch.autograd.grad(op(*inputs).sum(), inputs)
 
 
-def main() -> None:
-    torch.manual_seed(0)
-    rows = []
-    for name, ours, theirs, tensors in cases():
+def rows(repeats: int) -> Iterator[Row]:
+    for case, ours, theirs, tensors in cases():
         inputs = [tensor.to(DEVICE).requires_grad_() for tensor in tensors]
-        rivals = [partial(forward_and_backward, op, inputs) for op in (ours, theirs)]
-        our_time, their_time = median_seconds(*rivals, repeats=3)
-        rows.append((name, our_time * 1e3, their_time * 1e3, their_time / our_time))
-    print(hardware(), end="\n\n")
-    print_table(rows, ["Forward and backward", "ours, ms", "PyTorch, ms", "ratio"])
-
-
-if __name__ == "__main__":
-    main()
+        name, _, size = case.partition(": ")
+        rivals = {"plain PyTorch": theirs, name: ours}
+        jobs = {name: partial(forward_and_backward, op, inputs) for name, op in rivals.items()}
+        yield from compare(size, jobs, repeats)

@@ -7,22 +7,57 @@ import platform
 import re
 import statistics
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar, NamedTuple
 
 import torch
 from tabulate import tabulate
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
-
-def median_seconds(*rivals: Callable[[], object], repeats: int = 5) -> list[float]:
-    """Each rival's median time after one warm-up. They take turns, so that drift hits all alike."""
-    times = [[_seconds(rival) for rival in rivals] for _ in range(repeats + 1)]
-    return [statistics.median(column) for column in zip(*times[1:], strict=True)]
+Job = Callable[[], object]
 
 
-def _seconds(function: Callable[[], object]) -> float:
+class Cost(NamedTuple):
+    name: str
+    seconds: float
+    megabytes: int
+
+
+@dataclass(frozen=True)
+class Row:
+    HEADER: ClassVar = (
+        "| Timed | Input | Peer | ms | Peer's ms | Ratio | Peak MB | Peer's MB |\n"
+        "|---|---|---|--:|--:|--:|--:|--:|"
+    )
+
+    case: str
+    timed: Cost
+    peer: Cost
+
+    def __str__(self) -> str:
+        timed, peer = self.timed, self.peer
+        times = [f"{1e3 * cost.seconds:,.{int(cost.seconds < 0.1)}f}" for cost in (timed, peer)]
+        ratio, peaks = peer.seconds / timed.seconds, (timed.megabytes, peer.megabytes)
+        cells = [timed.name, self.case, peer.name, *times, f"{ratio:.{1 + (ratio < 10)}f}×"]
+        return "| " + " | ".join([*cells, *(f"{peak:,}" for peak in peaks)]) + " |"
+
+
+def compare(case: str, jobs: Mapping[str, Job], repeats: int) -> list[Row]:
+    """A row for each job but the first, which is the peer.
+
+    A warm-up gives the peak memory. Then the jobs take turns, so that drift hits all alike.
+    """
+    peaks = [peak_megabytes(job) for job in jobs.values()]
+    turns = [[_seconds(job) for job in jobs.values()] for _ in range(repeats)]
+    medians = map(statistics.median, zip(*turns, strict=True))
+    peer, *others = map(Cost, jobs, medians, peaks)
+    return [Row(case, cost, peer) for cost in others]
+
+
+def _seconds(function: Job) -> float:
     start = time.perf_counter()
     function()
     if torch.cuda.is_available():
@@ -47,7 +82,7 @@ def resident_megabytes(kind: str) -> float:
     return int(re.findall(rf"{kind}:\s*(\d+)", status)[0]) * 1024 / 1e6
 
 
-def peak_megabytes(function: Callable[[], object]) -> int:
+def peak_megabytes(function: Job) -> int:
     """The most memory that a call takes beyond what was in use, on the GPU if there is one."""
     gc.collect()
     if DEVICE == "cuda":

@@ -17,6 +17,7 @@ from detectron2.config import CfgNode
 from detectron2.engine import DefaultPredictor
 from detectron2.layers import Conv2d, FrozenBatchNorm2d, batched_nms
 from detectron2.modeling.roi_heads import fast_rcnn
+from detectron2.structures import BoxMode
 from torch import Tensor, nn
 
 import dsfpn
@@ -45,14 +46,46 @@ def config(name: str, size: int) -> CfgNode:
     return cfg
 
 
-def calibrated_predictor(name: str, size: int, photo: np.ndarray) -> DefaultPredictor:
+def calibrated_predictor(cfg: CfgNode, photo: np.ndarray) -> DefaultPredictor:
     torch.manual_seed(0)
-    predictor = DefaultPredictor(config(name, size))
+    predictor = DefaultPredictor(cfg)
     model = predictor.model
     with _unit_variance(model):
         predictor(photo)
     (_calibrate_rpseg if isinstance(model, RPSeg) else _calibrate_rcnn)(predictor, photo)
     return predictor
+
+
+def limit_detections(predictor: DefaultPredictor, count: int) -> None:
+    model = predictor.model
+    if isinstance(model, RPSeg):
+        model.selector.max_detections = count
+    else:
+        model.roi_heads.box_predictor.test_topk_per_image = count
+
+
+def with_objects(record: dict[str, Any], count: int) -> dict[str, Any]:
+    """``record``, labelled with so many ellipses of COCO's range of sizes, as polygons."""
+    generator, annotations = np.random.default_rng(0), []
+    for radius in np.geomspace(120, 8, count):
+        axes = radius * generator.uniform(0.6, 1, 2)
+        centre = generator.uniform(axes, (record["width"], record["height"]) - axes)
+        annotations.append(ellipse(centre, axes, generator.integers(80)))
+    return record | {"annotations": annotations}
+
+
+def ellipse(centre: np.ndarray, axes: np.ndarray, kind: Any) -> dict[str, Any]:
+    """An annotation in both COCO's format and detectron2's."""
+    angles = np.linspace(0, 2 * np.pi, 24, endpoint=False)
+    outline = centre + axes * np.column_stack([np.cos(angles), np.sin(angles)])
+    return {
+        "category_id": int(kind),
+        "bbox": [*(centre - axes), *(2 * axes)],
+        "bbox_mode": BoxMode.XYWH_ABS,
+        "area": np.pi * axes.prod(),
+        "iscrowd": 0,
+        "segmentation": [outline.ravel().tolist()],
+    }
 
 
 def save(predictor: DefaultPredictor, path: Path) -> Path:
