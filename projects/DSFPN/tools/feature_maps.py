@@ -47,7 +47,8 @@ def summed_maps(cfg: CfgNode, image: np.ndarray) -> Pyramids:
         return features[name][0, :, :height, :width].sum(0).cpu().numpy()
 
     return {
-        level: (summed(dsfpn.lateral_name(level)), summed(level)) for level in model.backbone.levels
+        level: (summed(dsfpn.lateral_name(level)), summed(level))
+        for level in model.backbone.merged_levels
     }
 
 

@@ -5,9 +5,10 @@ from itertools import pairwise
 import fvcore.nn.weight_init as weight_init
 from detectron2.config import CfgNode
 from detectron2.layers import Conv2d, ShapeSpec, get_norm
-from detectron2.modeling import BACKBONE_REGISTRY, FPN, Backbone, build_resnet_backbone
+from detectron2.modeling import BACKBONE_REGISTRY, build_resnet_backbone
 from torch import Tensor, nn
-from torch.nn import functional as F
+
+from densedet_common import OpenFPN
 
 
 class CoarseLevels(nn.Module):
@@ -31,40 +32,26 @@ class CoarseLevels(nn.Module):
         return levels[1:]
 
 
-class RPSegFPN(FPN):
-    """An FPN with ``num_coarse`` more levels, which also gives its bottom-up features."""
+class RPSegFPN(OpenFPN):
+    """An FPN that also gives its bottom-up features."""
 
-    def __init__(
-        self, bottom_up: Backbone, in_features: list[str], channels: int, norm: str, num_coarse: int
-    ) -> None:
-        last = in_features[-1]
-        shape = bottom_up.output_shape()[last]
-        top_block = CoarseLevels(last, [shape.channels] + [channels] * num_coarse, norm)
-        super().__init__(bottom_up, in_features, channels, norm, top_block)
-        self.levels = list(super().output_shape())
+    def forward(self, x: Tensor) -> dict[str, Tensor]:
+        bottom_up, _, top_down = self.pyramids(x)
+        return top_down | bottom_up
 
     def output_shape(self) -> dict[str, ShapeSpec]:
         return super().output_shape() | self.bottom_up.output_shape()
 
-    def forward(self, x: Tensor) -> dict[str, Tensor]:
-        features = self.bottom_up(x)
-        pyramid, merged = self.top_block(features[self.top_block.in_feature]), None
-        top_down = zip(self.in_features[::-1], self.lateral_convs, self.output_convs, strict=True)
-        for name, lateral, output in top_down:
-            above = 0 if merged is None else F.interpolate(merged, scale_factor=2.0)
-            merged = lateral(features[name]) + above
-            pyramid.insert(0, output(merged))
-        return dict(zip(self.levels, pyramid, strict=True)) | features
-
 
 @BACKBONE_REGISTRY.register()
 def build_rpseg_resnet_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> RPSegFPN:
-    resnet = build_resnet_backbone(cfg, input_shape)
-    fpn = cfg.MODEL.FPN
+    resnet, fpn = build_resnet_backbone(cfg, input_shape), cfg.MODEL.FPN
     # A level that the head doesn't read would get no gradient, which stalls distributed training.
     num_coarse = len(cfg.MODEL.RPSEG.IN_FEATURES) - len(fpn.IN_FEATURES)
-    backbone = RPSegFPN(resnet, fpn.IN_FEATURES, fpn.OUT_CHANNELS, fpn.NORM, max(num_coarse, 0))
-    levels = backbone.levels
+    stages, last = resnet.output_shape(), fpn.IN_FEATURES[-1]
+    top = CoarseLevels(last, [stages[last].channels] + [fpn.OUT_CHANNELS] * num_coarse, fpn.NORM)
+    backbone = RPSegFPN(resnet, fpn.IN_FEATURES, fpn.OUT_CHANNELS, fpn.NORM, top, fpn.FUSE_TYPE)
+    levels = [name for name in backbone.output_shape() if name not in stages]
     if levels != list(cfg.MODEL.RPSEG.IN_FEATURES):
         raise ValueError(
             f"MODEL.RPSEG.IN_FEATURES is {cfg.MODEL.RPSEG.IN_FEATURES}. It must name the level of "
