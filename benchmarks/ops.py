@@ -12,7 +12,7 @@ from tests.dense_reppoints.ops import reference
 from .timing import DEVICE, Row, compare
 
 Op = Callable[..., Tensor]
-Case = tuple[str, Op, Op, tuple[Tensor, ...]]
+Case = tuple[str, str, Op, Op, tuple[Tensor, ...]]
 
 
 def cdist_chamfer(a: Tensor, b: Tensor) -> Tensor:
@@ -30,15 +30,15 @@ def points_around_cells(height: int, width: int, n: int) -> Tensor:
 def cases() -> Iterator[Case]:
     for sets, n in [(16, 25), (256, 729)]:
         a, b = torch.rand(2, sets, n, 2) * 100
-        yield f"Chamfer: {sets} sets of {n} points", ops.chamfer_distance, cdist_chamfer, (a, b)
+        yield "Chamfer", f"{sets} sets of {n} points", ops.chamfer_distance, cdist_chamfer, (a, b)
     ours, theirs = (partial(module.group_pool, num_groups=9) for module in (ops, reference))
     for channels, height, width, n in [(96, 32, 40, 25), (256, 100, 136, 81)]:
         inputs = torch.randn(1, channels, height, width), points_around_cells(height, width, n)
-        yield f"group pooling: {n} points, {channels}×{height}×{width}", ours, theirs, inputs
+        yield "group pooling", f"{n} points, {channels}×{height}×{width}", ours, theirs, inputs
     for height, width, n in [(32, 40, 25), (100, 136, 729)]:
         inputs = torch.randn(1, 2 * n, height, width), points_around_cells(height, width, n)
-        name = f"shared fields: {n} points, {height}×{width}"
-        yield name, ops.sample_fields, reference.sample_fields, inputs
+        size = f"{n} points, {height}×{width}"
+        yield "shared fields", size, ops.sample_fields, reference.sample_fields, inputs
 
 
 def forward_and_backward(op: Op, inputs: list[Tensor]) -> None:
@@ -46,9 +46,8 @@ def forward_and_backward(op: Op, inputs: list[Tensor]) -> None:
 
 
 def rows(repeats: int) -> Iterator[Row]:
-    for case, ours, theirs, tensors in cases():
+    for name, size, ours, theirs, tensors in cases():
         inputs = [tensor.to(DEVICE).requires_grad_() for tensor in tensors]
-        name, _, size = case.partition(": ")
         rivals = {"plain PyTorch": theirs, name: ours}
         jobs = {name: partial(forward_and_backward, op, inputs) for name, op in rivals.items()}
         yield from compare(size, jobs, repeats)

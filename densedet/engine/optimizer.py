@@ -85,7 +85,9 @@ def _laid_out_like(parameter: Tensor, moment: Tensor) -> Tensor:
     return torch.empty_like(parameter).copy_(moment) if moment.dim() else moment.to(parameter)
 
 
-def _parameter_groups(solver: CfgNode, model: nn.Module) -> list[Group]:
+def _parameter_groups(
+    solver: CfgNode, model: nn.Module, pretrained: set[nn.Parameter]
+) -> list[Group]:
     groups = get_default_optimizer_params(
         model,
         base_lr=solver.BASE_LR,
@@ -94,7 +96,6 @@ def _parameter_groups(solver: CfgNode, model: nn.Module) -> list[Group]:
         bias_lr_factor=solver.BIAS_LR_FACTOR,
         weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
     )
-    pretrained = set(model.get_submodule(bottom_up_name(model)).parameters())
     slower = [
         {"params": [parameter], "lr": group["lr"] * solver.BACKBONE_LR_FACTOR}
         for group in groups
@@ -105,25 +106,26 @@ def _parameter_groups(solver: CfgNode, model: nn.Module) -> list[Group]:
 
 
 def _build(solver: CfgNode, model: nn.Module) -> list[torch.optim.Optimizer]:
-    name, groups = solver.OPTIMIZER.upper(), _parameter_groups(solver, model)
+    pretrained = set(model.get_submodule(bottom_up_name(model)).parameters())
+    name, groups = solver.OPTIMIZER.upper(), _parameter_groups(solver, model, pretrained)
     if name == "SGD":
         return [torch.optim.SGD(groups, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV)]
     adamw = partial(torch.optim.AdamW, betas=(solver.MOMENTUM, 0.999), fused=True)
     if name == "ADAMW":
         return [adamw(groups)]
     if name == "MUON":
-        hidden = _hidden_weights(model)
+        # Muon's long steps would undo pretraining.
+        hidden = _hidden_weights(model) - pretrained
         return [adamw(_only(groups, set(model.parameters()) - hidden)), Muon(_only(groups, hidden))]
     raise UserError(f"SOLVER.OPTIMIZER must be SGD, ADAMW or MUON, not {solver.OPTIMIZER!r}.")
 
 
 def _hidden_weights(model: nn.Module) -> set[nn.Parameter]:
-    """Muon's. Its long steps would undo pretraining, and an output layer's rows are unrelated."""
-    pretrained = f"{bottom_up_name(model)}."
+    """The weight matrices but those of the output layers, whose rows are unrelated."""
     return {
         weight
         for name, weight in model.named_parameters()
-        if weight.dim() > 1 and not name.startswith(pretrained) and not _OUTPUT_LAYER.search(name)
+        if weight.dim() > 1 and not _OUTPUT_LAYER.search(name)
     }
 
 
