@@ -2,11 +2,11 @@
 
 import contextlib
 import io
-import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from detectron2.config import CfgNode
 
 import densedet
@@ -30,7 +30,7 @@ def train_once(cfg: CfgNode, data: Path, output: Path, name: str, seed: int) -> 
     # The run's folder has the log.
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         results = densedet.train(cfg, data, output_dir=folder, resume=True)
-    last = json.loads((folder / "metrics.json").read_text().splitlines()[-1])
+    last_step = torch.load(folder / "model_final.pth", "cpu", weights_only=True)["iteration"]
     size = densedet.get_config(folder / "config.yaml").INPUT.MIN_SIZE_TEST
     mask_ap = results.get("segm", {}).get("AP")
-    return Outcome(last["iteration"] + 1, size, results["bbox"]["AP"], mask_ap)
+    return Outcome(last_step + 1, size, results["bbox"]["AP"], mask_ap)
