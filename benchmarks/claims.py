@@ -15,9 +15,12 @@ from .timing import hardware, print_table
 
 Keys = dict[str, Any]
 
+# The quick recipe's fine attribute maps would favour the forms that have attributes.
+PAPERS_HEAD = {"HEAD": "efficient", "ATTRIBUTES.NAME": "per_point"}
+
 
 def form(name: str, points: int = 81, organized: bool = False) -> tuple[str, Keys]:
-    keys = {"FORM": name, "NUM_POINTS": points, "ORGANIZED": organized}
+    keys = {"FORM": name, "NUM_POINTS": points, "ORGANIZED": organized} | PAPERS_HEAD
     title = f"{name}{', organized' * organized}, {points} points"
     return title, {f"MODEL.RPSEG.{key}": value for key, value in keys.items()}
 

@@ -12,11 +12,11 @@ MODEL:
     OUT_CHANNELS: 64
   RPSEG:
     IN_FEATURES: [p3, p4, p5, p6]
+    HEAD: fused
     NUM_CONVS: 2
     CLASS_CONTEXT: res5
     ATTRIBUTES:
       NAME: fused
-      NUM_CONVS: 2
       BINS: 5
       DETAIL: res2
     INITIAL_ASSIGNER: central

@@ -27,11 +27,12 @@ def add_dense_reppoints_config(cfg: CfgNode) -> None:
     rpseg.NUM_POINTS = 225
 
     # Table 1: "efficient" (section 4.2), or "base", which convolves over all n points.
+    # "fused" is the efficient head with its offset fields on one fine map made of all levels.
     rpseg.HEAD = "efficient"
     # k, and how many points of each group are pooled; 0 pools them all.
     rpseg.NUM_GROUPS = 9
     rpseg.POINTS_PER_GROUP = 1
-    # 3×3 layers in the class tower and in the point tower.
+    # 3×3 layers in the class tower, in the point tower and before the fused map.
     rpseg.NUM_CONVS = 3
     # A bottom-up feature, such as "res5", whose own class logits are added to the head's.
     rpseg.CLASS_CONTEXT = ""
@@ -40,10 +41,11 @@ def add_dense_reppoints_config(cfg: CfgNode) -> None:
 
     rpseg.ATTRIBUTES = CfgNode()
     # "per_point": the paper's n maps. "per_level": the released model's position-sensitive maps.
-    # "fused": position-sensitive maps that all levels share.
+    # "fused": position-sensitive maps on the fused map.
     rpseg.ATTRIBUTES.NAME = "per_point"
-    # Position-sensitive maps: the layers before them, and the bins along a side of a box.
+    # For "per_level": the layers before the maps.
     rpseg.ATTRIBUTES.NUM_CONVS = 7
+    # The bins of position-sensitive maps along a side of a box.
     rpseg.ATTRIBUTES.BINS = 11
     # For "fused": a finer bottom-up feature, such as "res2", with maps of its own added to those.
     rpseg.ATTRIBUTES.DETAIL = ""

@@ -41,7 +41,15 @@ def read_bins(module, features, points, scale):
     return sample(stacked, torch.stack([x, y + index[:, 0] * maps.shape[2]], -1))[:, 0]
 
 
+def fuse(module, pyramid):
+    fused = pyramid[-1]
+    for finer in pyramid[-2::-1]:
+        fused = finer + upsample(fused, 2, finer)
+    return module.tower(fused)
+
+
 def attribute_logits(module, pyramid, level, hidden, initial, refined, finest):
+    """``finest`` is the map at the finest level's size that position-sensitive maps start from."""
     if isinstance(module, attributes.PerPointAttributes):
         return sample_fields(conv1x1(module.predictor, hidden), initial.detach())[..., 0]
     if isinstance(module, attributes.PerLevelAttributes):
@@ -49,17 +57,15 @@ def attribute_logits(module, pyramid, level, hidden, initial, refined, finest):
         points = initial if module.training else refined
         features = module.conv(module.fuse(own + finest))
         return read_bins(module.maps, features, points.detach(), 2**level)
-    fused = pyramid[-1]
-    for finer in pyramid[-2::-1]:
-        fused = finer + upsample(fused, 2, finer)
-    return read_bins(module.maps, module.tower(fused), refined.detach(), 2**level)
+    return read_bins(module.maps, finest, refined.detach(), 2**level)
 
 
 def dense_head(head, features):
     """Class logits, initial points, refined points and attribute logits, each (B * L, ...)."""
     pyramid, n = [features[name] for name in head.in_features], head.form.num_points
     per_level = isinstance(head.attributes, attributes.PerLevelAttributes)
-    finest = head.attributes.tower(pyramid[0]) if per_level else None
+    fused = fuse(head.fusion, pyramid) if head.fusion else None
+    finest = head.attributes.tower(pyramid[0]) if per_level else fused
     outputs = []
     for level, (maps, stride) in enumerate(zip(pyramid, head.strides, strict=True)):
         height, width = maps.shape[2:]
@@ -71,13 +77,17 @@ def dense_head(head, features):
 
         classifier = head.classifier
         pooled = pooled_linear(classifier.pool, classifier.tower(maps), weak[:, :, head.pooled])
-        if isinstance(head.refiner, refinement.SharedOffsetFields):
+        read_at = initial
+        if isinstance(head.refiner, refinement.FusedOffsetFields):
+            hidden, read_at = fused, initial * 2**level
+            moves = sample_fields(conv1x1(head.refiner.predictor, hidden), weak * 2**level)
+        elif isinstance(head.refiner, refinement.SharedOffsetFields):
             hidden = head.refiner.conv(tower)
             moves = sample_fields(conv1x1(head.refiner.predictor, hidden), weak)
         else:
             hidden = pooled_linear(head.refiner.conv, tower, weak).mT.unflatten(2, (height, width))
             moves = per_cell(conv1x1(head.refiner.predictor, hidden), n)
         refined = head.form.arrange(weak + moves)
-        logits = attribute_logits(head.attributes, pyramid, level, hidden, initial, refined, finest)
+        logits = attribute_logits(head.attributes, pyramid, level, hidden, read_at, refined, finest)
         outputs.append((classifier.predictor(pooled), initial * stride, refined * stride, logits))
     return [torch.cat(levels, 1).flatten(0, 1) for levels in zip(*outputs, strict=True)]

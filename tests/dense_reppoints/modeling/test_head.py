@@ -28,6 +28,8 @@ def random_pyramid(model, size, batch=1, **like):
         {"FORM": "grid"},
         {"ATTRIBUTES__NAME": "per_level"},
         {"ATTRIBUTES__NAME": "fused"},
+        {"HEAD": "fused"},
+        {"HEAD": "fused", "ATTRIBUTES__NAME": "fused"},
     ],
     ids=str,
 )

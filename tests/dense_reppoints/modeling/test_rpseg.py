@@ -26,6 +26,8 @@ VARIANTS = [
     {"FORM": "box"},
     {"ATTRIBUTES__NAME": "per_level", "REFINED_ASSIGNER": "atss", "LOSS__BOX": "giou"},
     {"name": "rpseg_quick.yaml"},
+    {"name": "rpseg_quick.yaml", "FORM": "contour"},
+    {"name": "rpseg_quick.yaml", "FORM": "box", "HEAD": "efficient"},
 ]
 
 

@@ -1,6 +1,6 @@
 """Equation 4: each point's attribute, which is whether it lies on the object.
 
-A module takes the dense outputs, the refiner's (T, C) features, S rows and their point sets. It
+A module takes the dense outputs, the refiner's features, S rows and their point sets. It
 returns (S, n) logits and the (S, n, 2) pixels whose labels they predict. No gradient reaches the
 points.
 """
@@ -14,9 +14,9 @@ from torch.nn import functional as F
 from ..ops import flatten_maps, sample_linear
 from ._options import choose
 from .cells import min_max_box
-from .layers import conv3x3, linear, tower
+from .layers import conv3x3, linear, tower, upsample
 from .outputs import DenseOutputs, PointSets
-from .refinement import read_own_fields
+from .refinement import FieldFeatures
 
 _DETAIL_CHANNELS = 32
 
@@ -29,13 +29,11 @@ class PerPointAttributes(nn.Module):
         self.predictor = linear(channels, num_points)
 
     def forward(
-        self, dense: DenseOutputs, features: Tensor, rows: Tensor, sets: PointSets
+        self, dense: DenseOutputs, features: FieldFeatures, rows: Tensor, sets: PointSets
     ) -> tuple[Tensor, Tensor]:
-        cells = dense.cells
-        points = sets.initial.detach() / cells.stride[rows, None, None]
+        points = sets.initial.detach() / dense.cells.stride[rows, None, None]
         weight, bias = self.predictor.weight[:, None], self.predictor.bias[:, None]
-        logits = read_own_fields(weight, bias, features, cells.maps[rows], points)
-        return logits.squeeze(2), sets.refined.detach()
+        return features.read(weight, bias, points).squeeze(2), sets.refined.detach()
 
 
 class PositionSensitiveMaps(nn.Module):
@@ -68,12 +66,12 @@ class PerLevelAttributes(nn.Module):
         self.maps = PositionSensitiveMaps(channels, bins)
 
     def forward(
-        self, dense: DenseOutputs, features: Tensor, rows: Tensor, sets: PointSets
+        self, dense: DenseOutputs, features: FieldFeatures, rows: Tensor, sets: PointSets
     ) -> tuple[Tensor, Tensor]:
         cells, finest = dense.cells, self.tower(dense.pyramid[0])
         levels = cells.levels_of(rows)
         fused = [
-            _upsample(self.tower(dense.pyramid[level]), 2**level, finest) if level else finest
+            upsample(self.tower(dense.pyramid[level]), 2**level, finest) if level else finest
             for level in levels
         ]
         maps = torch.cat([self.conv(self.fuse(level + finest)) for level in fused])
@@ -106,28 +104,23 @@ class DetailMaps(nn.Module):
 
     def forward(self, dense: DenseOutputs, coarse: Tensor, index: Tensor, points: Tensor) -> Tensor:
         fine = self.lateral(dense.features[self.in_feature])
-        fine = fine + _upsample(self.reduce(coarse), dense.cells.strides[0] / self.stride, fine)
+        fine = fine + upsample(self.reduce(coarse), dense.cells.strides[0] / self.stride, fine)
         return self.maps(self.conv(fine.relu_()), index, points, points.new_tensor(1 / self.stride))
 
 
 class FusedAttributes(nn.Module):
-    """One set of maps for all levels, trained and read at the refined points."""
+    """One set of maps for all levels, on the fused map, trained and read at the refined points."""
 
-    def __init__(
-        self, channels: int, num_convs: int, bins: int, detail: DetailMaps | None = None
-    ) -> None:
+    def __init__(self, channels: int, bins: int, detail: DetailMaps | None = None) -> None:
         super().__init__()
-        self.tower = tower(channels, num_convs)
         self.maps = PositionSensitiveMaps(channels, bins)
         self.detail = detail
 
     def forward(
-        self, dense: DenseOutputs, features: Tensor, rows: Tensor, sets: PointSets
+        self, dense: DenseOutputs, features: FieldFeatures, rows: Tensor, sets: PointSets
     ) -> tuple[Tensor, Tensor]:
-        fused = dense.pyramid[-1]
-        for finer in reversed(dense.pyramid[:-1]):
-            fused = finer + _upsample(fused, 2, finer)
-        fused, index, points = self.tower(fused), dense.cells.image[rows], sets.refined.detach()
+        assert dense.fused is not None, "The head has no fusion module."
+        fused, index, points = dense.fused, dense.cells.image[rows], sets.refined.detach()
         logits = self.maps(fused, index, points, points.new_tensor(1 / dense.cells.strides[0]))
         if self.detail is not None:
             logits = logits + self.detail(dense, fused, index, points)
@@ -143,11 +136,6 @@ def build_attributes(cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> nn.Modu
     builders = {
         "per_point": lambda: PerPointAttributes(channels, cfg.MODEL.RPSEG.NUM_POINTS),
         "per_level": lambda: PerLevelAttributes(channels, keys.NUM_CONVS, keys.BINS),
-        "fused": lambda: FusedAttributes(channels, keys.NUM_CONVS, keys.BINS, detail),
+        "fused": lambda: FusedAttributes(channels, keys.BINS, detail),
     }
     return choose("ATTRIBUTES.NAME", keys.NAME, builders)()
-
-
-def _upsample(maps: Tensor, factor: float, like: Tensor) -> Tensor:
-    larger = F.interpolate(maps, scale_factor=factor, mode="bilinear", align_corners=False)
-    return larger[:, :, : like.shape[2], : like.shape[3]]

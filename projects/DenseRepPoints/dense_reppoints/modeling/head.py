@@ -18,9 +18,9 @@ from ._options import choose
 from .attributes import build_attributes
 from .cells import Cells, min_max_box
 from .classification import ClassContext, PointClassifier, pooled_indices
-from .layers import SLICE_SIZE, PointLinear, conv3x3, tower
+from .layers import SLICE_SIZE, PointLinear, PyramidFusion, conv3x3, tower
 from .outputs import DenseOutputs, PointSets
-from .refinement import DeformableOffsets, SharedOffsetFields
+from .refinement import DeformableOffsets, FusedOffsetFields, SharedOffsetFields
 
 # Before training, a cell's points spread this many cells to each side of it.
 _TEMPLATE_RADIUS = 2.0
@@ -42,6 +42,7 @@ class RPSegHead(nn.Module):
         refiner: nn.Module,
         attributes: nn.Module | None = None,
         context: ClassContext | None = None,
+        fusion: PyramidFusion | None = None,
         point_gradient_scale: float = 0.1,
     ) -> None:
         """
@@ -52,6 +53,7 @@ class RPSegHead(nn.Module):
             pooled: indices of the points that ``classifier`` reads.
             refiner, attributes: see ``refinement.py`` and ``attributes.py``.
             context: adds to the classifier's logits.
+            fusion: makes the fused map, for a refiner or attributes that read it.
             point_gradient_scale: weakens the gradient that later steps pass to the initial points.
         """
         super().__init__()
@@ -69,6 +71,7 @@ class RPSegHead(nn.Module):
         self.initial_predictor = PointLinear(channels, form.num_points)
         self.classifier = classifier
         self.context = context
+        self.fusion = fusion
         self.refiner = refiner
         self.attributes = attributes
         self.register_buffer("template", form.template() * _TEMPLATE_RADIUS, persistent=False)
@@ -84,6 +87,7 @@ class RPSegHead(nn.Module):
         heads = {
             "efficient": (SharedOffsetFields, keys.NUM_GROUPS),
             "base": (DeformableOffsets, n),
+            "fused": (FusedOffsetFields, keys.NUM_GROUPS),
         }
         refiner, num_groups = choose("HEAD", keys.HEAD, heads)
         context = None
@@ -91,6 +95,7 @@ class RPSegHead(nn.Module):
             shape = choose("CLASS_CONTEXT", keys.CLASS_CONTEXT, input_shape)
             context = ClassContext(keys.CLASS_CONTEXT, shape, num_classes)
         scored = form is not None and form.has_attributes
+        fused = keys.HEAD == "fused" or (scored and keys.ATTRIBUTES.NAME == "fused")
         return {
             "input_shape": levels,
             # Points that only learn boxes start and move as any unorganized set does.
@@ -101,6 +106,7 @@ class RPSegHead(nn.Module):
             "refiner": refiner(channels, n),
             "attributes": build_attributes(cfg, input_shape) if scored else None,
             "context": context,
+            "fusion": PyramidFusion(channels, keys.NUM_CONVS) if fused else None,
             "point_gradient_scale": keys.POINT_GRADIENT_SCALE,
         }
 
@@ -118,6 +124,7 @@ class RPSegHead(nn.Module):
             features,
             pyramid,
             point_features,
+            None if self.fusion is None else self.fusion(pyramid),
             initial_features,
             points,
             logits,

@@ -39,11 +39,30 @@ def linear(in_channels: int, out_channels: int) -> nn.Linear:
     return layer
 
 
+def upsample(maps: Tensor, factor: float, like: Tensor) -> Tensor:
+    larger = F.interpolate(maps, scale_factor=factor, mode="bilinear", align_corners=False)
+    return larger[:, :, : like.shape[2], : like.shape[3]]
+
+
 def full_precision(device: torch.device) -> AbstractContextManager[None]:
     """Suspends autocast, whose bfloat16 would round coordinates to whole cells."""
     if not torch.amp.is_autocast_available(device.type):
         return nullcontext()
     return torch.autocast(device.type, enabled=False)
+
+
+class PyramidFusion(nn.Module):
+    """One map for objects of all sizes: a tower on the sum of the levels, at the finest's size."""
+
+    def __init__(self, channels: int, num_convs: int) -> None:
+        super().__init__()
+        self.tower = tower(channels, num_convs)
+
+    def forward(self, pyramid: list[Tensor]) -> Tensor:
+        fused = pyramid[-1]
+        for finer in reversed(pyramid[:-1]):
+            fused = finer + upsample(fused, 2, finer)
+        return self.tower(fused)
 
 
 class PointLinear(nn.Linear):

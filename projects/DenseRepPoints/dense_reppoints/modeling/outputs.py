@@ -13,6 +13,7 @@ class DenseOutputs:
     features: dict[str, Tensor]  # all that the backbone gives
     pyramid: list[Tensor]  # of those, (B, C, H, W) for each level
     point_features: list[Tensor]  # the same after the point tower
+    fused: Tensor | None  # (B, C, H, W) from all levels, at the finest one's size
     initial_features: Tensor  # (T, C), one linear layer before the initial points
     pooled_points: Tensor  # (T, m, 2) in cells: the initial points that classification reads
     class_logits: Tensor  # (T, classes)
