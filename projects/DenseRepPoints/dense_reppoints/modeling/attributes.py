@@ -1,6 +1,6 @@
 """Equation 4: each point's attribute, which is whether it lies on the object.
 
-A module takes the dense outputs, the refiner's features, S rows and their point sets. It
+A module takes the dense outputs, the refiner's ``FieldFeatures``, S rows and their point sets. It
 returns (S, n) logits and the (S, n, 2) pixels whose labels they predict. No gradient reaches the
 points.
 """

@@ -1,8 +1,8 @@
 """RPSeg's head (section 4.3, Figure 6), which computes only what is read.
 
-Classification needs a few points at every cell, so :meth:`RPSegHead.forward` stops there. Whole
-point sets, their refinement and their attributes come from :meth:`RPSegHead.point_sets`, for the
-positives in training and for the candidates in inference.
+:meth:`RPSegHead.forward` gives the features and the class logits, which need only a few points at
+every cell. Whole point sets, their refinement and their attributes come from
+:meth:`RPSegHead.point_sets`, for the positives in training and for the candidates in inference.
 """
 
 from itertools import pairwise

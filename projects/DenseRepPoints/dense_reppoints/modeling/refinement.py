@@ -1,7 +1,7 @@
 """Equation 3: the offset that refines each point, in Table 1's two implementations and in ours.
 
 A refiner maps the dense outputs, S rows and their (S, n, 2) initial points, in cells, to (S, n, 2)
-offsets and the features that they came from.
+offsets and the :class:`FieldFeatures` that they came from.
 """
 
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from .outputs import DenseOutputs
 class FieldFeatures:
     """The maps on which a 1×1 convolution gives S point sets a field for each point."""
 
-    cells: Tensor  # (T, C)
+    cells: Tensor  # (N, C), map after map
     maps: Tensor  # (S, 3), as the ops want
     scale: Tensor | float = 1.0  # (S, 1, 1): these maps' cells in a cell of each set's own level
 
