@@ -80,7 +80,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a labelled folder")
     parser.add_argument("--papers", nargs="+", choices=PAPERS, default=list(PAPERS))
-    parser.add_argument("--steps", type=int, default=350)
+    parser.add_argument("--steps", type=int, default=500)
     parser.add_argument("--size", type=int, default=192, help="the input's longer side")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--output", type=Path, default=Path("output/claims"))
