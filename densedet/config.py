@@ -39,6 +39,8 @@ _LEARNED = (
     "DATASETS.",
     "INPUT.",
     "MODEL.MASK_ON",
+    "MODEL.PIXEL_",
+    "MODEL.RESNETS.STRIDE_IN_1X1",
     "MODEL.ROI_HEADS.NUM_CLASSES",
     "TEST.AUG.FLIP",
     "TEST.DETECTIONS_PER_IMAGE",
@@ -132,7 +134,7 @@ def inherited_values(cfg: CfgNode, description: Description) -> dict[str, Any]:
 
 
 def suggest_learned(cfg: CfgNode, description: Description) -> None:
-    """Complete a config file with what the checkpoint's training derived from its data."""
+    """Complete a config file with what the checkpoint's training derived."""
     values = inherited_values(cfg, description)
     suggest(cfg, {key: value for key, value in values.items() if key.startswith(_LEARNED)})
     merge(cfg, {"DATASETS.TRAIN": register_classes(description)}, explicit=False)

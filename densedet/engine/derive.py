@@ -29,6 +29,21 @@ _CANDIDATE_LIMITS = (
     "MODEL.RPN.POST_NMS_TOPK_TRAIN",
     "MODEL.RPN.POST_NMS_TOPK_TEST",
 )
+# How each source's ImageNet networks were trained. Under other values they load, and are wrong.
+_PRETRAINING = {
+    "hf://timm/": {
+        "INPUT.FORMAT": "RGB",
+        "MODEL.PIXEL_MEAN": [123.675, 116.28, 103.53],
+        "MODEL.PIXEL_STD": [58.395, 57.12, 57.375],
+        "MODEL.RESNETS.STRIDE_IN_1X1": False,
+    },
+    "detectron2://ImageNetPretrained/MSRA/": {
+        "INPUT.FORMAT": "BGR",
+        "MODEL.PIXEL_MEAN": [103.53, 116.28, 123.675],
+        "MODEL.PIXEL_STD": [1.0, 1.0, 1.0],
+        "MODEL.RESNETS.STRIDE_IN_1X1": True,
+    },
+}
 _COCO_DETECTIONS = 100
 _STOCK_SAMPLED_BOXES = 512
 _LEAST = {
@@ -49,6 +64,9 @@ _UNSUPPORTED = (
 def derive_training(cfg: CfgNode, train: Summary, validation: list[Summary]) -> None:
     """Fit ``cfg`` to its data and to this machine."""
     _check(cfg)
+    for source, conventions in _PRETRAINING.items():
+        if cfg.MODEL.WEIGHTS.startswith(source):
+            suggest(cfg, conventions)
     _derive_classes(cfg, train)
     if not train.flips_are_safe:
         suggest(cfg, {"INPUT.RANDOM_FLIP": "none", "TEST.AUG.FLIP": False})

@@ -44,6 +44,19 @@ def test_a_papers_recipe_stays_as_published_on_any_machine(path, monkeypatch):
     assert not cfg.SOLVER.AMP.ENABLED
 
 
+@pytest.mark.parametrize(("source", "other"), [(PAPER, QUICK), (QUICK, PAPER)])
+def test_another_sources_imagenet_weights_bring_their_conventions(source, other):
+    def conventions(cfg):
+        model = cfg.MODEL
+        return cfg.INPUT.FORMAT, model.PIXEL_MEAN, model.PIXEL_STD, model.RESNETS.STRIDE_IN_1X1
+
+    theirs = get_config(other)
+    assert conventions(get_config(source)) != conventions(theirs)
+    assert conventions(derived(source, "MODEL.WEIGHTS", theirs.MODEL.WEIGHTS)) == conventions(
+        theirs
+    )
+
+
 def test_the_class_count_comes_from_the_data():
     assert derived(PAPER).MODEL.ROI_HEADS.NUM_CLASSES == 2
 
