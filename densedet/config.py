@@ -34,7 +34,7 @@ LENGTH_KEYS = ("SOLVER.MINUTES", "SOLVER.EPOCHS", "SOLVER.MAX_ITER")
 
 _PACKAGED = Path(str(files("densedet_configs")))
 _NOT_INHERITED = ("MODEL.DEVICE", "MODEL.WEIGHTS", "OUTPUT_DIR", "DATALOADER.NUM_WORKERS")
-# What training derives from the data, and so a config file doesn't know.
+# What training derives from the data and the initial weights, and so a config file doesn't know.
 _LEARNED = (
     "DATASETS.",
     "INPUT.",
